@@ -1,0 +1,45 @@
+"""The command line. Heavy imports stay inside command bodies, so that `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from oodbench import __version__
+from oodbench.cli import check, data, export, imports, plugins, report, run, sql, status
+from oodbench.errors import UserError
+
+app = typer.Typer(
+    help="With equal tuning effort, which training choice generalises best under shift?",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (run, status, sql, export, plugins, check):
+    app.add_typer(module.app)
+app.add_typer(report.app, name="report")
+app.add_typer(imports.app, name="import")
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"oodbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Run a command. A user's mistake, or a file the system refuses, ends in one message."""
+    try:
+        app(prog_name="oodbench")
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    CSV = "csv"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="How to write tables.")]
+StudyOption = Annotated[
+    Path | None,
+    typer.Option("--study", metavar="DIR", help="The study. Default: the newest under runs/."),
+]
+DataOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--data",
+        metavar="DIR",
+        envvar="OODBENCH_DATA",
+        help="The folder that holds datasets. Default: the user's cache folder.",
+    ),
+]
+
+
+def study_folder(option: Path | None) -> Path:
+    """Resolve `--study`, saying which study was taken if none was named."""
+    from oodbench.store import find_study
+
+    folder = find_study(option)
+    if option is None:
+        print(f"Study: {folder}", file=sys.stderr)
+    return folder
+
+
+def data_folder(option: Path | None) -> Path:
+    """Resolve `--data`."""
+    from platformdirs import user_cache_path
+
+    return (option or user_cache_path("oodbench") / "data").expanduser().resolve()

@@ -1,0 +1,23 @@
+"""A study's results: one DuckDB file, opened briefly so that readers and the driver take turns."""
+
+from oodbench.store.database import (
+    DATABASE,
+    FORMAT_VERSION,
+    StoreBusyError,
+    find_study,
+    insert,
+    query,
+    reading,
+    writing,
+)
+
+__all__ = [
+    "DATABASE",
+    "FORMAT_VERSION",
+    "StoreBusyError",
+    "find_study",
+    "insert",
+    "query",
+    "reading",
+    "writing",
+]
