@@ -1,0 +1,152 @@
+"""One table, written as text, CSV, JSON, Markdown or LaTeX. A user's text stays text in each."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.cells import cell_len
+
+from oodbench.errors import UserError, suggest
+
+DATA_FORMATS = ("csv", "json")
+
+_NUMERIC = re.compile(r"[-+−±\d.,%e()\[\] ]*|–|<[\d. ]+")
+# What a spreadsheet would run. A signed number, such as the domain "-90%", is left as it is.
+_FORMULA = re.compile(r"\s*(?:[=@]|[-+](?![\d.]*(?:e[-+]?\d+)?%?$))")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|$~&#]")
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # after \\ they would be read as its arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--"}
+    | {"±": r"$\pm$", "−": "$-$", "²": "$^2$", "×": r"$\times$", "Δ": r"$\Delta$"}
+)
+
+
+def render(frame: pd.DataFrame, format: str, title: str = "", notes: Sequence[str] = ()) -> str:
+    """Return the table, without its index and without a final newline.
+
+    CSV and JSON are pure data at full precision: they leave out the title and the notes.
+    """
+    if format not in _WRITERS:
+        raise UserError(f'There is no format "{format}". {suggest(format, _WRITERS)}')
+    return _WRITERS[format](frame, title, notes).rstrip("\n")
+
+
+def printed(frame: pd.DataFrame) -> tuple[list[list[str]], list[bool]]:
+    """Return the header and the rows as one-line strings, and which columns hold figures."""
+    rows = [[_shown(value) for value in row] for row in _rows(frame)]
+    figures = [all(_NUMERIC.fullmatch(row[i]) for row in rows) for i in range(frame.shape[1])]
+    return [[_shown(name) for name in frame.columns], *rows], figures
+
+
+def _plain(value: Any) -> Any:
+    """Return `value` in JSON's types. Whatever is missing or not finite becomes None."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    return None if value is np.ma.masked or pd.isna(value) else str(value)
+
+
+def _rows(frame: pd.DataFrame) -> list[list[Any]]:
+    columns = [map(_plain, column.tolist()) for _, column in frame.items()]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1e5 or abs(value) >= 1e15 else f"{value:.0f}"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return _CONTROL.sub(" ", text)
+
+
+def _aligned(rows: list[list[str]], figures: list[bool]) -> list[list[str]]:
+    widths = [max(3, *map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def pad(cell: str, width: int, right: bool) -> str:
+        space = " " * (width - cell_len(cell))
+        return space + cell if right else cell + space
+
+    return [list(map(pad, row, widths, figures)) for row in rows]
+
+
+def _blocks(*blocks: str) -> str:
+    return "\n\n".join(block for block in blocks if block)
+
+
+def _text(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+    header, *rows = _aligned(*printed(frame))
+    rule = ["-" * cell_len(cell) for cell in header]
+    table = "\n".join("  ".join(row).rstrip() for row in (header, rule, *rows))
+    return _blocks(_shown(title), table, "\n".join(map(_shown, notes)))
+
+
+def _markdown(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+    def escape(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", _shown(text))
+
+    cells, figures = printed(frame)
+    header, *rows = _aligned([[escape(cell) for cell in row] for row in cells], figures)
+    rule = [
+        "-" * (cell_len(cell) - 1) + (":" if right else "-")
+        for cell, right in zip(header, figures, strict=True)
+    ]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    return _blocks(title and f"**{escape(title)}**", table, *map(escape, notes))
+
+
+def _latex(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+    cells, figures = printed(frame)
+    escaped = _aligned([[cell.translate(_LATEX) for cell in row] for row in cells], figures)
+    header, *rows = (" & ".join(row) + r" \\" for row in escaped)
+    columns = "".join("r" if right else "l" for right in figures)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    if caption := " ".join([f"{title}.", *notes] if title else notes):
+        caption = rf"\caption{{{_shown(caption).translate(_LATEX)}}}"
+        lines = [r"\begin{table}", r"\centering", caption, *lines, r"\end{table}"]
+    return "\n".join([r"% Needs \usepackage{booktabs}", *lines])
+
+
+def _csv(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return f"'{value}" if _FORMULA.match(value) else value
+        return json.dumps(value) if isinstance(value, list | dict | bool) else value
+
+    out = io.StringIO()
+    rows = [list(frame.columns), *_rows(frame)]
+    csv.writer(out, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return out.getvalue()
+
+
+def _json(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+    names = list(map(str, frame.columns))
+    rows = (dict(zip(names, row, strict=True)) for row in _rows(frame))
+    return "[" + ",\n ".join(json.dumps(row, ensure_ascii=False) for row in rows) + "]"
+
+
+_WRITERS: dict[str, Callable[[pd.DataFrame, str, Sequence[str]], str]] = {
+    "text": _text,
+    "csv": _csv,
+    "json": _json,
+    "markdown": _markdown,
+    "latex": _latex,
+}
