@@ -1,0 +1,125 @@
+"""Time every report on a synthetic study of 20,000 trials with 50 checkpoints each.
+
+    python benchmarks/speed/reports.py [FOLDER]
+
+The study is built in FOLDER, or reused if it is there. Each report runs in a process of its own,
+so the figures include start-up.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from oodbench.report.catalog import PLOTS, TABLES
+from oodbench.store import DATABASE, insert, writing
+
+DATASETS, SEEDS, TRIALS, CHECKPOINTS = 4, 5, 100, 50
+ALGORITHMS = ["erm", "irm"]
+OPTIMIZERS = ["sgd", "momentum", "nesterov", "rmsprop", "adam"]
+SPACE = {
+    "optimizer.lr": {"low": 1e-5, "high": 1e-2, "log": True},
+    "optimizer.weight_decay": {"low": 1e-6, "high": 1e-2, "log": True},
+    "optimizer.eps": {"low": 1e-8, "high": 1e-3, "log": True},
+}
+# Four domains in two parts each, and three metrics: 24 rows a checkpoint, as on PACS.
+SPLITS = """
+SELECT cell_id, seed, domain || '/' || part AS split, domain, 2000 AS size, 0.2 AS majority,
+       CASE WHEN domain = 'a' THEN if(part = 'in', 'test', 'oracle')
+            ELSE if(part = 'in', 'train', 'val') END AS role
+FROM (SELECT DISTINCT cell_id, seed FROM trials), unnest(['a', 'b', 'c', 'd']) d(domain),
+     unnest(['in', 'out']) p(part)
+"""
+METRICS = """
+SELECT trial_id, stage, step, split, metric, 0.2 + id_score * random() / 2 AS value
+FROM scores, (SELECT DISTINCT split FROM splits),
+     unnest(['accuracy', 'loss', 'top_share']) m(metric)
+"""
+
+
+def build(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    cells, trials = [], []
+    for dataset, algorithm, optimizer in product(range(DATASETS), ALGORITHMS, OPTIMIZERS):
+        cell = {"cell_id": f"{dataset}-{algorithm}-{optimizer}", "dataset": f"set-{dataset}"}
+        cell |= {"test_domain": "a", "model": "mlp", "algorithm": algorithm, "optimizer": optimizer}
+        cells.append(
+            cell
+            | {"position": len(cells), "held_out": ["a"], "search": "smac", "classes": 7}
+            | {"adaptive": optimizer in OPTIMIZERS[3:], "space": json.dumps(SPACE)}
+        )
+        for seed, number in product(range(SEEDS), range(TRIALS)):
+            params = {
+                "dataset": {"name": "pacs", "image_size": 224},
+                "model": {"name": "mlp", "width": 256, "depth": 3, "dropout": 0.0},
+                "train": {"steps": 5001, "batch_size": 96, "eval_every": 100, "clip": None},
+                "algorithm": {"name": algorithm},
+                "optimizer": {"name": optimizer}
+                | {
+                    key.partition(".")[2]: s["low"] * (s["high"] / s["low"]) ** random.random()
+                    for key, s in SPACE.items()
+                },
+            }
+            trials.append(
+                cell
+                | {"trial_id": random.bytes(6).hex(), "seed": seed, "number": number}
+                | {"status": "done", "params": json.dumps(params)}
+            )
+    steps = np.arange(1, CHECKPOINTS + 1) * 100
+    level = random.uniform(0.1, 0.8, (len(trials), 1)) * (1 - np.exp(-steps / 1500))
+    noise = random.normal(0, 0.01, (3, *level.shape))
+    scores = pd.DataFrame(
+        {
+            "trial_id": np.repeat([trial["trial_id"] for trial in trials], CHECKPOINTS),
+            "stage": "final",
+            "step": np.tile(steps, len(trials)),
+            "id_score": (0.14 + level + noise[0]).ravel(),
+            "ood_score": (0.14 + level**2 + noise[1]).ravel(),
+            "oracle_score": (0.14 + level**2 + noise[2]).ravel(),
+            "train_score": (0.16 + level).ravel(),
+        }
+    )
+    with writing(folder) as connection:
+        insert(connection, "cells", cells)
+        insert(connection, "trials", trials)
+        insert(connection, "scores", scores.assign(val_score=scores.id_score))
+        connection.execute(f"INSERT INTO splits BY NAME {SPLITS}")
+        connection.execute(f"INSERT INTO metrics BY NAME {METRICS}")
+
+
+def measure(folder: Path, arguments: list[str]) -> None:
+    command = [sys.executable, "-m", "oodbench", "report", "--study", str(folder), *arguments]
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    name = " ".join(arguments) or "(the whole page)"
+    result = f"{wall:6.1f} {cpu:6.1f} {usage.ru_maxrss / 1024:6.0f}" if status == 0 else "failed"
+    print(f"{name:24} {result}", flush=True)
+
+
+def main(folder: Path) -> None:
+    if not (folder / DATABASE).exists():
+        # In another process: Linux counts a parent's peak memory into its children's.
+        subprocess.run([sys.executable, __file__, "--build", str(folder)], check=True)
+    print(f"{'report':24} wall s  CPU s     MB")
+    for option, names in (("--table", TABLES), ("--plot", PLOTS)):
+        for name in names:
+            measure(folder, [option, name])
+    measure(folder, ["early-stopping"])
+    measure(folder, [])
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--build"]:
+        build(Path(sys.argv[2]))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            main(Path(sys.argv[1] if sys.argv[1:] else scratch))

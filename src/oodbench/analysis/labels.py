@@ -1,0 +1,55 @@
+"""How cells are grouped and named."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from oodbench.store.results import LABELS
+
+# Optimizers are compared within a panel: the cells that agree on everything else.
+PANEL = [label for label in LABELS if label != "optimizer"]
+
+
+def groups(frame: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], Any]]:
+    """Yield each combination of `keys` with its rows, in order of first appearance."""
+    for values, rows in frame.groupby(list(keys), sort=False, dropna=False):
+        yield dict(zip(keys, values, strict=True)), rows
+
+
+def telling(cells: pd.DataFrame, labels: Sequence[str] = LABELS) -> list[str]:
+    """Return those of `labels` that tell cells apart. A dataset's only model does not."""
+    distinct = cells[LABELS].nunique()
+    distinct["model"] = cells.groupby("dataset").model.nunique().max()
+    return [label for label in labels if distinct[label] > 1]
+
+
+def describe(cell: Mapping[str, Any] | pd.Series, labels: Sequence[str] = LABELS) -> str:
+    """Return a name such as "pacs (test sketch), erm, adam"."""
+    parts = {label: cell[label] for label in labels if cell[label]}
+    if "test_domain" in parts:
+        domain = f"test {parts['test_domain']}"
+        if "dataset" in parts:
+            parts["dataset"] += f" ({domain})"
+            del parts["test_domain"]
+        else:
+            parts["test_domain"] = domain
+    return ", ".join(parts.values())
+
+
+def cell_names(cells: pd.DataFrame) -> dict[str, str]:
+    """Return each cell's shortest clear name, by cell id."""
+    labels = telling(cells) or ["dataset"]
+    return {cell_id: describe(cell, labels) for cell_id, cell in cells.iterrows()}
+
+
+def some(items: Iterable[str], most: int = 4) -> str:
+    """Join the first few items, and count the rest."""
+    items = list(items)
+    rest = f"; and {len(items) - most:,} more" if len(items) > most else ""
+    return "; ".join(items[:most]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    """Return "1 seed" or "3 seeds"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,85 @@
+"""A study's results beside DomainBed's published ones (Gulrajani and Lopez-Paz, 2021)."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from oodbench.analysis.statistics import estimate
+from oodbench.store.results import LABELS, Results
+
+_ALGORITHMS = ("erm", "irm", "groupdro", "coral")
+# DomainBed's results file of October 2020, training-domain selection: percent, mean and error.
+# A domain is named as DomainBed names it, then as its folder does.
+_SCORES: dict[tuple[str, ...], tuple[tuple[float, float], ...]] = {
+    ("coloredmnist", "-90%"): ((10.0, 0.1), (10.2, 0.3), (10.0, 0.2), (9.9, 0.1)),
+    ("rotatedmnist", "0"): ((95.9, 0.1), (95.5, 0.1), (95.6, 0.1), (95.8, 0.3)),
+    ("vlcs", "c", "caltech101"): ((97.7, 0.4), (98.6, 0.1), (97.3, 0.3), (98.3, 0.1)),
+    ("pacs", "a", "art_painting"): ((84.7, 0.4), (84.8, 1.3), (83.5, 0.9), (88.3, 0.2)),
+    ("officehome", "a", "art"): ((61.3, 0.7), (58.9, 2.3), (60.4, 0.7), (65.3, 0.4)),
+    ("terraincognita", "l100", "location_100"): (
+        (49.8, 4.4),
+        (54.6, 1.3),
+        (41.2, 0.7),
+        (51.6, 2.4),
+    ),
+    ("domainnet", "clip", "clipart"): ((58.1, 0.3), (48.5, 2.8), (47.2, 0.5), (59.2, 0.1)),
+}
+_STEPS = 5001
+
+
+class Published(NamedTuple):
+    score: float
+    se: float
+
+
+def beside_published(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
+    """Return the cells that DomainBed also reports. `unlike` names how their protocol differs.
+
+    `winners` must be selected by the `id` rule, as the published results were.
+    """
+    rows = []
+    for cell_id, scores in winners.groupby("cell_id", sort=False).ood_score:
+        cell = results.cells.loc[cell_id]
+        if published := _look_up(cell):
+            ours = estimate(scores)
+            unlike = list(_differences(cell, results.splits[results.splits.cell_id == cell_id]))
+            rows.append(
+                {"cell_id": cell_id, **cell[LABELS], "ood_score": ours.mean, "ood_se": ours.se}
+                | {"published": published.score, "published_se": published.se}
+                | {"seeds": scores.count(), "unlike": ", ".join(unlike)}
+            )
+    return pd.DataFrame(rows)
+
+
+def _plugin(cell: pd.Series, kind: str) -> str:
+    return re.sub(r"[-_ ]", "", str(cell.definition.get(f"{kind}.name", cell[kind])).lower())
+
+
+def _look_up(cell: pd.Series) -> Published | None:
+    algorithm = _plugin(cell, "algorithm")
+    for (dataset, *domains), scores in _SCORES.items():
+        here = dataset == _plugin(cell, "dataset") and cell.test_domain.lower() in domains
+        if here and algorithm in _ALGORITHMS:
+            return Published(*np.divide(scores[_ALGORITHMS.index(algorithm)], 100))
+    return None
+
+
+def _differences(cell: pd.Series, splits: pd.DataFrame) -> Iterator[str]:
+    definition: Mapping[str, Any] = cell.definition
+    if _plugin(cell, "optimizer") != "adam":
+        yield "not Adam"
+    model = str(definition.get("model.arch") or _plugin(cell, "model"))
+    expected = "convnet" if _plugin(cell, "dataset").endswith("mnist") else "resnet50"
+    if (
+        model not in (expected, f"{expected}.tv_in1k")
+        or definition.get("model.pretrained") is False
+    ):
+        yield f"not its {expected}"
+    if (steps := definition.get("train.steps")) != _STEPS:
+        yield f"{steps} steps, not {_STEPS}" if isinstance(steps, int) else f"not {_STEPS} steps"
+    stated = splits.dropna(subset=["size", "published"])
+    if (stated["size"] != stated.published).any():
+        yield "other data sizes"

@@ -1,0 +1,116 @@
+"""Selection rules: which checkpoint stands for a trial, and which trial for a search."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from oodbench.errors import UserError, suggest
+from oodbench.store.results import Results
+
+# Trials that have used up their share of the budget. A failed trial has tried nothing.
+SPENT = ("done", "diverged", "pruned")
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    score: str  # the column of `checkpoints` that it maximises
+    last_only: bool
+    sees_test: bool
+    meaning: str
+
+    def __str__(self) -> str:
+        seen = "; it has seen the test domain" if self.sees_test else ""
+        return f"{self.name} ({self.meaning}{seen})"
+
+
+RULES = {
+    rule.name: rule
+    for rule in (
+        Rule("id", "val_score", False, False, "trial and checkpoint by validation score"),
+        Rule("last", "val_score", True, False, "last checkpoint, trial by validation score"),
+        Rule("leave-one-out", "score", False, False, "by each training domain held out in turn"),
+        Rule("oracle", "oracle_score", True, True, "last checkpoint, trial by test-domain score"),
+        Rule("test-max", "ood_score", False, True, "best test score of all: an upper bound"),
+    )
+}
+
+
+def find_rule(name: str) -> Rule:
+    if name not in RULES:
+        raise UserError(f'There is no selection rule "{name}". {suggest(name, RULES)}')
+    return RULES[name]
+
+
+def sign(rows: pd.DataFrame) -> NDArray[np.float64]:
+    """Return the factor that makes each row's scores higher when better."""
+    return np.where(rows.higher_is_better, 1.0, -1.0)
+
+
+def unvalidated(results: Results) -> NDArray[np.bool_]:
+    """Return, for each trial, whether its cell has no validation scores at all."""
+    scored = results.checkpoints.trial[results.checkpoints.val_score.notna()].unique()
+    return ~results.trials.cell_id.isin(results.trials.cell_id.iloc[scored].unique()).to_numpy()
+
+
+def choose_checkpoints(results: Results, rule: Rule) -> pd.DataFrame:
+    """Return each selectable trial with the `step` that `rule` takes and the scores there.
+
+    `merit` is the rule's own score, signed so that higher is better. Ties go to the earliest step.
+    Without a validation set, validation rules take the last step and prefer the first trial.
+    """
+    trials, checkpoints = results.trials, results.checkpoints
+    if rule.name == "leave-one-out":
+        checkpoints = checkpoints.merge(results.pair_scores, how="left", on=["trial", "step"])
+    trial = checkpoints.trial.to_numpy()
+    last = np.diff(trial, append=-1) != 0
+    merit = checkpoints[rule.score].to_numpy(float) * sign(trials)[trial]
+    if rule.score == "val_score":
+        blind = unvalidated(results)[trial] & last
+        merit[blind] = -trials.number.to_numpy()[trial[blind]]
+    usable = np.flatnonzero(np.isfinite(merit) & (last if rule.last_only else True))
+    rows = pd.Series(merit[usable], usable).groupby(trial[usable]).idxmax().to_numpy(int)
+    chosen = checkpoints.iloc[rows].assign(merit=merit[rows]).set_index("trial")
+    return trials.join(chosen, how="inner")
+
+
+def winners(points: pd.DataFrame) -> pd.DataFrame:
+    """Return the best of `points` for each cell and seed. Ties go to the later trial."""
+    return points.loc[np.sort(points[::-1].groupby(["cell_id", "seed"]).merit.idxmax().to_numpy())]
+
+
+def searches(results: Results, points: pd.DataFrame) -> Iterator[tuple[str, int, NDArray, NDArray]]:
+    """Yield each cell and seed with two arrays of rows in `points`, one entry per spent trial.
+
+    The first holds the trial itself, and the second the winner so far. -1 stands for none.
+    """
+    spent = results.trials[results.trials.status.isin(SPENT)]
+    positions = points.index.get_indexer(spent.index)
+    merits = np.append(points.merit.to_numpy(), -np.inf)
+    for (cell, seed), members in spent.groupby(["cell_id", "seed"], sort=False).indices.items():
+        rows = positions[members]
+        leads = merits[rows] >= np.maximum.accumulate(merits[rows])
+        yield cell, seed, rows, rows[np.maximum.accumulate(np.arange(len(rows)) * leads)]
+
+
+def take(points: pd.DataFrame, column: str, rows: NDArray) -> NDArray[np.float64]:
+    """Return a column at `rows` from `searches`, with NaN for none."""
+    return np.append(points[column].to_numpy(float), np.nan)[rows]
+
+
+def planned_seeds(results: Results) -> dict[str, list[int]]:
+    """Return the seeds that each cell should have."""
+    tried = results.trials.groupby("cell_id").seed.unique()
+    return {
+        cell: sorted({*(seeds if np.ndim(seeds) else ()), *tried.get(cell, ())})
+        for cell, seeds in results.cells.seeds.items()
+    }
+
+
+def above_chance(points: pd.DataFrame, threshold: float | None = None) -> pd.DataFrame:
+    """Keep the trials whose ID accuracy is strictly above `threshold`, by default 1/classes."""
+    floor = 1 / points.classes.astype(float) if threshold is None else threshold
+    return points[~(points.higher_is_better & (points.id_score <= floor))]

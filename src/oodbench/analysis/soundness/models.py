@@ -1,0 +1,100 @@
+"""Did the trials learn, and is each winner what its label says?"""
+
+import numpy as np
+import pandas as pd
+
+from oodbench.analysis.labels import count
+from oodbench.analysis.soundness.evidence import Evidence, Outcome, skipped
+
+MAX_LOST = 0.25  # of a cell's trials
+MAX_AT_CHANCE = 0.5  # of a cell's trials
+CHANCE_MARGIN = 0.02  # accuracy
+CONSTANT = 0.99  # of the predictions on a split
+
+
+def diverged(study: Evidence) -> Outcome:
+    ended = study.results.trials[study.results.trials.status != "running"]
+    if ended.empty:
+        return skipped("No trial has ended.")
+    return _too_many(
+        study,
+        ended.status.isin(["diverged", "failed"]),
+        MAX_LOST,
+        "diverged or failed",
+        "See the causes with `oodbench status`. If trials diverge, lower the top of the "
+        "learning rate's range or clip gradients.",
+    )
+
+
+def chance_level(study: Evidence) -> Outcome:
+    points, splits = study.points, study.results.splits
+    majority = splits[splits.role == "val"].groupby("cell_id").majority.mean()
+    chance = np.fmax(1 / points.classes.astype(float), points.cell_id.map(majority).astype(float))
+    known = points.higher_is_better & chance.notna() & points.id_score.notna()
+    if not known.any():
+        return skipped("The study has no ID accuracies with a known number of classes.")
+    # Where one class is nearly everything, two points above it is a real gain.
+    margin = np.minimum(CHANCE_MARGIN, (1 - chance) / 10)
+    return _too_many(
+        study,
+        (points.id_score <= chance + margin)[known],
+        MAX_AT_CHANCE,
+        "are no better than guessing the commonest class",
+        "Most of this search was wasted. Move its ranges to where trials learn, or train longer.",
+    )
+
+
+def _too_many(study: Evidence, bad: pd.Series, limit: float, what: str, advice: str) -> Outcome:
+    counts = bad.groupby(study.results.trials.cell_id, sort=False).agg(["sum", "size"])
+    shares = counts["sum"] / counts["size"]
+    return Outcome(
+        [
+            f"{study.names[cell]}: {n} of {count(total, 'trial')} {what}"
+            for cell, n, total in counts[shares > limit].itertuples()
+        ],
+        f"{bad.sum():,} of {count(len(bad), 'trial')} {what}"
+        + (f"; at most {shares.max():.0%} of a cell." if bad.any() else "."),
+        advice,
+    )
+
+
+def constant_predictor(study: Evidence) -> Outcome:
+    shares = study.results.metric_at(study.winners, "top_share")
+    shares = shares.merge(study.winners[["trial_id", "cell_id", "seed", "ood_score"]])
+    splits = study.results.splits
+    shares = shares.merge(
+        splits[splits.role.isin(["val", "test"])], on=["cell_id", "seed", "split"]
+    )
+    if shares.empty:
+        return skipped("The study does not record which classes its winners predict.")
+    # A split that really holds one class is rightly predicted as one.
+    constant = shares[(shares.value >= CONSTANT) & ~(shares.majority >= 1)]
+    constant = constant.sort_values("role", kind="stable").drop_duplicates("trial_id")
+    return Outcome(
+        [
+            f"{study.names[row.cell_id]}, seed {row.seed}: the winner predicts one class for "
+            f"{row.value:.0%} of {row.split}"
+            + (f", where the majority baseline is {row.majority:.1%}" if row.majority > 0 else "")
+            + f" (its OOD score is {row.ood_score:.1%})"
+            for row in constant.itertuples()
+        ],
+        f"No winner gives one class more than {shares.value.max():.0%} of a split.",
+        "Such a score measures the class balance, not generalisation. Report it as a collapse, "
+        "and search lower learning rates or penalty weights.",
+    )
+
+
+def penalty(study: Evidence) -> Outcome:
+    penalised = study.winners[study.winners.penalty_from.notna()]
+    if penalised.empty:
+        return skipped("No winner records a penalty that starts during training.")
+    return Outcome(
+        [
+            f"{study.names[row.cell_id]}, seed {row.seed}: the winner is from step {row.step}, "
+            f"before its penalty began at step {row.penalty_from:.0f}"
+            for row in penalised[penalised.step < penalised.penalty_from].itertuples()
+        ],
+        f"All {count(len(penalised), 'penalised winner')} trained under the full penalty.",
+        "These results are close to ERM under another name. End the range of `anneal` earlier, "
+        "or report them with `--select last`.",
+    )

@@ -1,0 +1,144 @@
+"""Tables of what each cell's search delivers."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from oodbench.analysis import best as analysis
+from oodbench.analysis.best import AVERAGE, ROW
+from oodbench.analysis.labels import describe, groups, some, telling
+from oodbench.analysis.selection import RULES
+from oodbench.analysis.soundness.models import constant_predictor, penalty
+from oodbench.report.tables import MISSING, Table, labelled, scores, units
+from oodbench.report.view import View
+from oodbench.store.results import LABELS
+
+
+def best(view: View) -> Table:
+    data = analysis.best(view.results, view.winners, view.winners_by(RULES["test-max"]))
+    columns = {
+        "ID": scores(data, "id_score"),
+        "OOD": scores(data, "ood_score", "ood_se"),
+        "regret": scores(data, "regret"),
+        "seeds": data.seeds,
+        "trials": data.trials,
+    }
+    notes = [
+        *view.notes(),
+        f"{units(view)} {_spread(data)} Regret is the gap to test-max, which has seen the test "
+        "domain.",
+        *_missing(view),
+    ]
+    for check in (constant_predictor, penalty):
+        if flaws := check(view).flaws:
+            notes.append(f"Warning: {some(flaws, 2)}.")
+    return labelled(view, "OOD score of the selected model", data, columns, notes)
+
+
+def rules(view: View) -> Table:
+    ceilings = view.winners_by(RULES["test-max"])
+    tables = {
+        rule: analysis.best(view.results, view.winners_by(rule), ceilings)
+        for rule in RULES.values()
+    }
+    columns = {
+        rule.name + "*" * rule.sees_test: scores(table, "ood_score", "ood_se")
+        for rule, table in tables.items()
+        if table.seeds.any()
+    }
+    data = pd.concat(
+        [
+            table.assign(select=rule.name, sees_test=rule.sees_test)
+            for rule, table in tables.items()
+        ],
+        ignore_index=True,
+    )
+    notes = [f"* has seen the test domain. {units(view)} {_spread(data)}"]
+    if absent := [rule.name for rule, table in tables.items() if not table.seeds.any()]:
+        notes.append(f"The study lacks the runs or scores for: {', '.join(absent)}.")
+    cells = tables[RULES["id"]]
+    table = labelled(
+        view, "OOD score by selection rule", cells, columns | {"trials": cells.trials}, notes
+    )
+    return replace(table, data=data)
+
+
+def params(view: View) -> Table:
+    winners, results = view.winners, view.results
+    if winners.empty:
+        raise view.nothing("No trial can be selected yet.")
+    settings = [
+        {key: results.settings[trial].get(key) for key in results.varied[cell]}
+        for trial, cell in winners.cell_id.items()
+    ]
+    facts = ["seed", "trial_id", "number", "step", "id_score", "ood_score", "higher_is_better"]
+    data = winners[[*LABELS, *facts]].join(pd.DataFrame(settings, winners.index))
+    columns = {
+        "seed": data.seed,
+        "trial": data.trial_id,
+        "step": data.step,
+        "ID": scores(data, "id_score"),
+        "OOD": scores(data, "ood_score"),
+        "settings": [", ".join(setting_texts(row)) for row in settings],
+    }
+    notes = [*view.notes(), f"{units(view)} To run a trial again: oodbench export TRIAL"]
+    return labelled(view, "Winning settings", data, columns, notes + _missing(view))
+
+
+def setting_texts(settings: dict[str, object]) -> list[str]:
+    """Write settings as "lr=0.001", keeping a key's section only if its name needs it."""
+    names = [key.rpartition(".")[2] for key in settings]
+    return [
+        f"{name if names.count(name) == 1 else key}="
+        + (f"{value:.3g}" if isinstance(value, float) else str(value))
+        for name, (key, value) in zip(names, settings.items(), strict=True)
+    ]
+
+
+def domainbed(view: View) -> Table:
+    data = analysis.domainbed(view.results, view.winners)
+    average = data.test_domain == AVERAGE
+    text = pd.Series(scores(data, "ood_score", "ood_se"))
+    data["text"] = text.mask(average, pd.Series(scores(data, "ood_score")))
+    labels = [label for label in ROW if label in ("algorithm", *telling(view.results.cells))]
+    rows = data.assign(row=[describe(row, labels) for _, row in data.iterrows()])
+    shown = {
+        dataset["dataset"]: _grid(part, "test_domain")
+        for dataset, part in groups(rows, ["dataset"])
+    }
+    averages = rows.assign(text=text.mask(data.ood_score.isna(), MISSING))[
+        average & data.higher_is_better
+    ]
+    if averages.dataset.nunique() > 1:
+        grid = _grid(averages, "dataset")
+        means = averages.pivot(index="row", columns="dataset", values="ood_score")
+        means = means.mean(axis=1, skipna=False)[grid.Algorithm].to_frame("ood_score")
+        shown["Averages"] = grid.assign(**{AVERAGE: scores(means, "ood_score")})
+    notes = [
+        *view.notes(),
+        f"{units(view)} ± is DomainBed's: the population standard deviation over seeds, divided by "
+        "the root of their number.",
+        *_missing(view),
+    ]
+    data = data.assign(select=view.rule.name, sees_test=view.rule.sees_test)
+    return Table(data, shown, notes, "DomainBed's table")
+
+
+def _grid(rows: pd.DataFrame, across: str) -> pd.DataFrame:
+    grid = rows.pivot(index="row", columns=across, values="text")
+    grid = grid.loc[rows.row.unique(), rows[across].unique()].fillna(MISSING)
+    return grid.rename_axis("Algorithm").reset_index()
+
+
+def _spread(data: pd.DataFrame) -> str:
+    if data.seeds.max() > 1:
+        return "OOD is the mean ± standard error over seeds."
+    return "One seed gives no error bar."
+
+
+def _missing(view: View) -> list[str]:
+    missing = [
+        f"{view.names[cell]}, seed {', '.join(map(str, seeds))}"
+        for cell, seeds in analysis.missing_seeds(view.results, view.winners).items()
+    ]
+    return [f"No result for: {some(missing)}."] if missing else []

@@ -1,0 +1,166 @@
+"""What every table and plot is made from: a study, filtered, under one selection rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from oodbench.analysis.labels import count, describe, some
+from oodbench.analysis.selection import (
+    Rule,
+    above_chance,
+    choose_checkpoints,
+    find_rule,
+    unvalidated,
+    winners,
+)
+from oodbench.analysis.shape import with_probits
+from oodbench.analysis.soundness.evidence import Evidence
+from oodbench.errors import UserError, suggest
+from oodbench.store.results import Results, load_results
+
+
+class NothingToShowError(UserError):
+    """The study lacks what this table or plot needs."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `oodbench report`, which describes them."""
+
+    select: str | None = None
+    dataset: Sequence[str] = ()
+    test_domain: Sequence[str] = ()
+    model: Sequence[str] = ()
+    algorithm: Sequence[str] = ()
+    optimizer: Sequence[str] = ()
+    filtered: bool = False
+    threshold: float | None = None
+    between: str | None = None
+    baseline: str | None = None
+    top: int = 14
+    rank: str | None = None
+    setting: str | None = None
+    page: int = 1
+
+    def __post_init__(self) -> None:
+        choices = {"between": ["optimizer", "algorithm"], "rank": ["train", "id", "ood"]}
+        for option, names in choices.items():
+            if (value := getattr(self, option)) not in (None, *names):
+                raise UserError(f'--{option} cannot be "{value}". {suggest(value, names)}')
+        if self.threshold is not None and not 0 <= self.threshold < 1:
+            raise UserError("--threshold is an accuracy as a fraction, such as 0.2.")
+        if min(self.top, self.page) < 1:
+            raise UserError("--top and --page count from 1.")
+
+    @property
+    def filters(self) -> dict[str, Sequence[str]]:
+        labels = ("dataset", "test_domain", "model", "algorithm", "optimizer")
+        given = {label: getattr(self, label) for label in labels}
+        return {k: [names] if isinstance(names, str) else names for k, names in given.items()}
+
+
+@dataclass(frozen=True)
+class View(Evidence):
+    options: Options
+    _chosen: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, results: Results, options: Options) -> "View":
+        rule = find_rule(options.select or results.facts.get("select") or "id")
+        return cls(results, rule, choose_checkpoints(results, rule), options)
+
+    @classmethod
+    def load(cls, folder: Path, options: Options) -> "View":
+        return cls.of(load_results(folder, options.filters), options)
+
+    def winners_by(self, rule: Rule) -> pd.DataFrame:
+        """Return each cell and seed's selected trial under any rule."""
+        if rule == self.rule:
+            return self.winners
+        if rule.name not in self._chosen:
+            self._chosen[rule.name] = winners(choose_checkpoints(self.results, rule))
+        return self._chosen[rule.name]
+
+    def scored(self, filtered: bool = False) -> pd.DataFrame:
+        """Return the trials with both an ID and an OOD score, less any that are filtered out."""
+        points = self.points.dropna(subset=["id_score", "ood_score"])
+        if points.empty:
+            raise self.nothing("No finished trial has both an ID and an OOD score.")
+        if filtered or self.filtering:
+            if not filtered and self.options.threshold is None and points.classes.isna().all():
+                raise NothingToShowError(
+                    "--filtered needs the number of classes, which this study does not record. "
+                    "Give the ID accuracy to exceed with --threshold."
+                )
+            points = above_chance(points, self.options.threshold)
+        if points.empty:
+            raise NothingToShowError("No trial is above the threshold. Lower it with --threshold.")
+        return points
+
+    @cached_property
+    def accuracies(self) -> pd.DataFrame:
+        """The `scored` trials whose scores are accuracies, with their probits."""
+        points = self.scored()
+        if not points.higher_is_better.any():
+            raise NothingToShowError(
+                "This needs accuracies, and the study's scores are errors. Try --plot scatter."
+            )
+        return with_probits(points[points.higher_is_better], self.results.splits)
+
+    @property
+    def filtering(self) -> bool:
+        return self.options.filtered or self.options.threshold is not None
+
+    def nothing(self, reason: str) -> NothingToShowError:
+        return NothingToShowError("\n  ".join([reason, *self.notes()]))
+
+    def notes(self, shown: pd.DataFrame | None = None) -> list[str]:
+        """Name the rule, count the trials, and say which of them the rule cannot use."""
+        trials = self.results.trials
+        statuses = trials.status.value_counts()
+        tally = ", ".join(f"{n:,} {status}" for status, n in statuses.items()) or "none yet"
+        used = ""
+        if shown is not None and len(shown) != statuses.get("done", 0):
+            used = f"; {len(shown):,} used here"
+        if shown is not None and self.filtering:
+            floor = "1/classes" if self.options.threshold is None else self.options.threshold
+            used += f" (ID accuracy above {floor})"
+        return [f"Selection: {self.rule}. Trials: {tally}{used}.", *self._gaps]
+
+    def dependence(self) -> list[str]:
+        """Warn, for a statistic that treats trials as a sample, if the search steered them."""
+        if (self.results.cells.search == "smac").any():
+            return ["SMAC's trials are not independent samples: later ones follow earlier ones."]
+        return []
+
+    @cached_property
+    def _gaps(self) -> list[str]:
+        trials = self.results.trials
+        done = trials.status == "done"
+        if self.rule.name == "leave-one-out" and len(lacking := self.results.missing_pairs):
+            runs = trials.loc[lacking.trial].assign(pair=lacking.pair.to_numpy())
+            runs = runs.drop_duplicates(["dataset", "algorithm", "optimizer", "pair", "seed"])
+            names = (
+                f"{describe(run, ['dataset', 'algorithm', 'optimizer'])} holding out {run.pair}, "
+                f"seed {run.seed}"
+                for _, run in runs.iterrows()
+            )
+            return [
+                f"Leave-one-out skips {count(lacking.trial.nunique(), 'trial')}, for lack of runs "
+                f"with the same settings that hold out a pair of domains: {some(names)}."
+            ]
+        if (unusable := done & ~trials.index.isin(self.points.index)).any():
+            cells = some(map(self.names.__getitem__, trials.cell_id[unusable].unique()))
+            return [
+                f"The {self.rule.name} rule has no score to choose by for "
+                f"{count(unusable.sum(), 'trial')}, in: {cells}."
+            ]
+        if self.rule.score == "val_score" and (blind := done & unvalidated(self.results)).any():
+            return [
+                f"No validation set, so the first trial's last step is reported, on: "
+                f"{some(trials.dataset[blind].unique())}."
+            ]
+        return []

@@ -1,0 +1,78 @@
+"""One trial out of its study: the selected weights, and a spec that reruns it alone."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import tomli_w
+
+from oodbench.errors import UserError
+from oodbench.store.database import query
+
+SPEC = "spec.toml"
+WEIGHTS = "weights.safetensors"
+
+
+def find_trial(folder: Path, prefix: str) -> pd.Series:
+    """Return the one trial whose id starts with `prefix`."""
+    trials = query(
+        folder,
+        """SELECT trials.*, held_out FROM trials JOIN cells USING (cell_id)
+        WHERE starts_with(trial_id, ?) ORDER BY trial_id""",
+        [prefix.strip().lower()],
+    )
+    if len(trials) > 1:
+        examples = ", ".join(trials.trial_id[:4])
+        raise UserError(f'Several trial ids start with "{prefix}": {examples}. Give more of one.')
+    if trials.empty:
+        raise UserError(
+            f'{folder} has no trial "{prefix}". To list the winners: oodbench report --table params'
+        )
+    return trials.iloc[0]
+
+
+def rerun_spec(trial: pd.Series) -> dict[str, Any]:
+    """Return a spec with every setting of the trial pinned."""
+    params = _without_nulls(json.loads(trial.params)) if isinstance(trial.params, str) else {}
+    if not {"dataset", "model", "optimizer", "algorithm"} <= params.keys():
+        raise UserError(
+            f"Trial {trial.trial_id} was imported from another tool, so oodbench has no weights "
+            "for it and cannot rerun it. To see its settings: oodbench report --table params"
+        )
+
+    def entry(kind: str) -> dict[str, Any]:
+        label = {} if trial[kind] == params[kind]["name"] else {"label": trial[kind]}
+        return {"name": params[kind]["name"]} | label | params[kind]
+
+    held_out = list(trial.held_out) if pd.api.types.is_list_like(trial.held_out) else []
+    dataset = entry("dataset") | ({"test": held_out} if held_out else {})
+    return {
+        "name": f"trial-{trial.trial_id}",
+        "seeds": [int(trial.seed)],
+        "search": {"name": "none"},
+        "datasets": [dataset | {"model": params["model"], "train": params.get("train", {})}],
+        "optimizers": [entry("optimizer")],
+        "algorithms": [entry("algorithm")],
+    }
+
+
+def export_trial(folder: Path, trial: pd.Series, out: Path) -> list[Path]:
+    """Write the spec, and the weights if the study kept them. Return the files written."""
+    text = tomli_w.dumps(rerun_spec(trial))
+    spec, kept = out / SPEC, folder / "trials" / trial.trial_id / WEIGHTS
+    ours = spec.is_file() and spec.read_text("utf-8") == text
+    if not ours and (spec.exists() or (out / WEIGHTS).exists()):
+        raise UserError(f"{out} already holds other files of those names. Name a new --out folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    spec.write_text(text, "utf-8")
+    return [spec, shutil.copyfile(kept, out / WEIGHTS)] if kept.is_file() else [spec]
+
+
+def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if value is not None
+    }
