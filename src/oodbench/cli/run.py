@@ -1,3 +1,98 @@
+"""`oodbench run` and `oodbench init`."""
+
+import shlex
+import signal
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from oodbench.cli.options import DataOption, data_folder
+from oodbench.errors import UserError, suggest
+
 app = typer.Typer()
+
+SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="The study's TOML file.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=2."),
+]
+WorkersOption = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=1024,
+        metavar="N",
+        help="Trials at once. Default: one per GPU, else per core. 0 stays in this process.",
+    ),
+]
+
+
+@app.command()
+def run(
+    spec: SpecArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The study's folder. Default: runs/<name>.")
+    ] = None,
+    data: DataOption = None,
+    workers: WorkersOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Run a study, or continue it."""
+    from oodbench.spec import load_study
+
+    study = load_study(spec, overrides or ())
+    folder = out or Path("runs") / study.spec.name
+
+    from oodbench.study.display import Display
+    from oodbench.study.driver import run_study
+
+    def start_pool(runnable: int) -> AbstractContextManager[Any]:
+        if workers == 0:
+            from oodbench.cluster.pool import InlinePool
+
+            return nullcontext(InlinePool())
+        import torch
+
+        from oodbench.cluster.local import default_workers, local_pool
+
+        gpus = torch.cuda.device_count()
+        return local_pool(workers or default_workers(gpus, runnable), gpus)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        lanes = run_study(study, folder, data_folder(data), start_pool, Display())
+    except KeyboardInterrupt:
+        print("Stopped. The same command continues the study.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    statuses = [trial.status for lane in lanes for trial in lane.trials.values()]
+    counts = ", ".join(f"{statuses.count(s)} {s}" for s in ("done", "diverged") if s in statuses)
+    option = f"--study {shlex.quote(str(folder))}"
+    if failed := statuses.count("failed"):
+        stopped = len({lane.cell.id for lane in lanes if lane.stopped})
+        raise UserError(
+            f"{failed} trials failed, and {stopped} cells stopped for it ({counts or 'none done'})."
+            f"\n  For the causes: oodbench status {option}\n  The same command tries them again."
+        )
+    print(f"{folder}: {counts}. For the results: oodbench report {option}")
+
+
+@app.command()
+def init(
+    benchmark: Annotated[str, typer.Argument(help="Which bundled spec.")] = "quickstart",
+) -> None:
+    """Write a bundled spec into the current folder."""
+    package = Path(__file__).parents[1]
+    # A wheel carries the specs inside the package; a checkout has them at its top.
+    folders = (package / "benchmarks", package.parents[1] / "benchmarks")
+    specs = {path.stem: path for path in sorted(next(filter(Path.is_dir, folders)).glob("*.toml"))}
+    name = benchmark.removesuffix(".toml")
+    if name not in specs:
+        raise UserError(f'There is no bundled spec "{name}". {suggest(name, specs)}')
+    target = Path(specs[name].name)
+    if target.exists():
+        raise UserError(f"{target} already exists. Move it, or run this in another folder.")
+    target.write_bytes(specs[name].read_bytes())
+    print(f"Wrote {target}. To run it: oodbench run {target}")

@@ -68,11 +68,13 @@ def insert(
     connection: duckdb.DuckDBPyConnection,
     table: str,
     rows: Sequence[Mapping[str, Any]] | pd.DataFrame,
+    replace: bool = False,
 ) -> None:
     """Append rows, matching columns by name. NaN is stored as NULL, as it would win `max`."""
     if len(rows):
         connection.register("incoming", pa.Table.from_pandas(pd.DataFrame(rows), None, False))
-        connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM incoming")
+        verb = "INSERT OR REPLACE" if replace else "INSERT"
+        connection.execute(f"{verb} INTO {table} BY NAME SELECT * FROM incoming")
         connection.unregister("incoming")
 
 

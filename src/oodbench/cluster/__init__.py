@@ -1,0 +1,1 @@
+"""Where trials run: in this process, on local workers, or on a cluster."""

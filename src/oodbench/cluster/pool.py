@@ -1,0 +1,32 @@
+"""The workers, as the driver sees them."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+
+class WorkerLostError(Exception):
+    """A worker died or left while it ran a trial."""
+
+
+class Pool(Protocol):
+    def slots(self) -> int:
+        """Return how many trials can run now."""
+
+    def submit(self, function: Callable[..., Any], job: Any) -> Future[Any]: ...
+
+
+class InlinePool:
+    """Runs each trial in the calling thread, where a debugger can reach it."""
+
+    def __init__(self) -> None:
+        self.on_write: Callable[[], None] | None = None
+        """Lets the driver work while a trial has the thread."""
+
+    def slots(self) -> int:
+        return 1
+
+    def submit(self, function: Callable[..., Any], job: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(function(job, self.on_write))
+        return future

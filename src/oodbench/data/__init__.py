@@ -1,0 +1,1 @@
+"""Examples, wherever they live, and the batches drawn from them."""

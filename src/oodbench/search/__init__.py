@@ -1,0 +1,41 @@
+"""Proposing settings. A search sees one validation number per trial, and nothing else."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, PositiveInt
+
+from oodbench.search.sampling import RandomSearch
+from oodbench.search.space import Choices, Range, Space, count_points
+from oodbench.settings import Settings
+
+__all__ = ["Choices", "RandomSearch", "Range", "SearchSettings", "Space", "count_points"]
+
+
+class SearchSettings(Settings):
+    """A spec's `[search]` table."""
+
+    model_config = ConfigDict(strict=True)
+
+    name: Literal["smac", "random", "none"] = "smac"
+    """`none` runs one trial at the defaults."""
+    trials: PositiveInt = 20
+    """Trials per cell and seed."""
+    parallel: PositiveInt = 4
+    """SMAC proposes trial n from trials up to n − parallel, so this many can run at once."""
+    initial: Annotated[int, Field(gt=0, le=10_000)] = 6
+    """Trials that SMAC takes from a Sobol design before it fits a model."""
+
+    def definition(self) -> dict[str, Any]:
+        """Return the settings that decide proposals. `trials` does not, so a study can grow."""
+        return self.model_dump(exclude={"trials"}) if self.name == "smac" else {"name": self.name}
+
+    def lag(self) -> int | None:
+        """Return how far behind its proposals the search's results are, if it uses any."""
+        return self.parallel if self.name == "smac" else None
+
+    def start(self, space: Space, seed: int) -> RandomSearch:
+        if self.name != "smac" or not space:
+            return RandomSearch(space, seed)
+        from oodbench.search.bayesian import SmacSearch
+
+        return SmacSearch(space, seed, self.initial)

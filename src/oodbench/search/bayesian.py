@@ -1,0 +1,115 @@
+"""SMAC's random-forest search, driven by ask and tell."""
+
+import logging
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from ConfigSpace import Categorical, Configuration, ConfigurationSpace, Float, Integer
+from numpy.typing import NDArray
+from smac import HyperparameterOptimizationFacade, Scenario
+from smac.acquisition.maximizer import LocalAndSortedRandomSearch
+from smac.main.config_selector import ConfigSelector
+from smac.main.exceptions import ConfigurationSpaceExhaustedException
+from smac.model.random_forest import RandomForest
+from smac.runhistory import StatusType
+
+from oodbench.search.sampling import RandomSearch
+from oodbench.search.space import Choices, Range, Space
+
+# Its warnings are about running out of new settings, which `RandomSearch.ask` handles.
+logging.getLogger("smac").setLevel(logging.ERROR)
+
+
+class SmacSearch(RandomSearch):
+    """The same asks and tells, in the same order, give the same proposals."""
+
+    def __init__(self, space: Space, seed: int, initial: int) -> None:
+        super().__init__(space, seed)
+        self._space = ConfigurationSpace(seed=seed)
+        self._space.add([_hyperparameter(key, dimension) for key, dimension in space.items()])
+        # SMAC writes its scenario on start, and nothing afterwards when driven like this.
+        with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            scenario = Scenario(
+                self._space,
+                name="search",
+                deterministic=True,
+                n_trials=10**9,  # the driver owns the budget, and a study may grow
+                seed=seed,
+                output_directory=Path(folder),
+            )
+            selector = _BatchedSelector(scenario, retrain_after=2)
+            facade = HyperparameterOptimizationFacade(
+                scenario,
+                model=RandomForest(
+                    self._space,
+                    log_y=True,
+                    n_trees=10,
+                    ratio_features=1.0,
+                    min_samples_split=2,
+                    min_samples_leaf=1,
+                    max_leaf_nodes=None,  # the default preallocates a million nodes a tree
+                    n_jobs=1,
+                    seed=seed,
+                ),
+                acquisition_maximizer=LocalAndSortedRandomSearch(
+                    self._space, challengers=500, max_steps=5, n_steps_plateau_walk=2, seed=seed
+                ),
+                initial_design=HyperparameterOptimizationFacade.get_initial_design(
+                    scenario, n_configs=initial, max_ratio=1
+                ),
+                config_selector=selector,
+                overwrite=True,
+                logging_level=False,
+            )
+        # Every trial is a new setting under one seed, so there is nothing to intensify. Asking
+        # the selector and telling the history skips the intensifier's quadratic bookkeeping.
+        self._proposals = iter(selector)
+        self._history = facade.runhistory
+
+    def tell(self, values: dict[str, Any], cost: float | None) -> None:
+        encoded = {
+            key: d.choices.index(values[key]) if isinstance(d, Choices) else values[key]
+            for key, d in self.space.items()
+        }
+        self._history.add(
+            Configuration(self._space, encoded, origin="told"),
+            # An infinite cost breaks the forest, and a huge one flattens the real ones.
+            cost=1.0 if cost is None else cost,
+            status=StatusType.CRASHED if cost is None else StatusType.SUCCESS,
+            seed=0,
+            force_update=True,
+        )
+
+    def _propose(self) -> dict[str, Any]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                config = next(self._proposals)
+        except (ConfigurationSpaceExhaustedException, StopIteration):
+            return self._draw()
+        return {key: _decode(config[key], dimension) for key, dimension in self.space.items()}
+
+
+class _BatchedSelector(ConfigSelector):
+    def _get_x_best(self, X: NDArray) -> tuple[NDArray, float]:  # noqa: N803
+        """Predict all told trials in one call, where SMAC makes one for each."""
+        costs = self._model.predict_marginalized(X)[0][:, 0]
+        best = int(np.argmin(costs))
+        return X[best], costs[best]
+
+
+def _hyperparameter(key: str, dimension: Range | Choices) -> Any:
+    if isinstance(dimension, Choices):
+        return Categorical(key, range(len(dimension.choices)))  # a choice may be a list or a table
+    if dimension.integer:
+        return Integer(key, (int(dimension.low), int(dimension.high)), log=dimension.log)
+    return Float(key, (dimension.low, dimension.high), log=dimension.log)
+
+
+def _decode(value: Any, dimension: Range | Choices) -> Any:
+    if isinstance(dimension, Choices):
+        return dimension.choices[int(value)]
+    value = min(max(value, dimension.low), dimension.high)
+    return int(value) if dimension.integer else float(value)

@@ -1,0 +1,42 @@
+"""The settings that a search varies."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool = False
+    integer: bool = False
+
+    def at(self, quantile: float) -> float:
+        """Return the value at a quantile in [0, 1) of the uniform or log-uniform prior."""
+        low, high = self.low, self.high + self.integer
+        value = low * (high / low) ** quantile if self.log else low + (high - low) * quantile
+        value = min(max(value, self.low), self.high)
+        return math.floor(value) if self.integer else value
+
+    def count(self) -> float:
+        return self.high - self.low + 1 if self.integer else math.inf
+
+
+@dataclass(frozen=True)
+class Choices:
+    choices: tuple[Any, ...]
+
+    def at(self, quantile: float) -> Any:
+        return self.choices[int(quantile * len(self.choices))]
+
+    def count(self) -> float:
+        return len(self.choices)
+
+
+Space = dict[str, Range | Choices]
+
+
+def count_points(space: Space) -> float:
+    """Return how many different trials a space holds: 1 if it is empty, often infinity."""
+    return math.prod(dimension.count() for dimension in space.values())

@@ -1,0 +1,7 @@
+"""From a TOML file to the validated cells of a study."""
+
+from oodbench.spec.cells import Cell
+from oodbench.spec.file import Spec
+from oodbench.spec.planning import Study, load_study
+
+__all__ = ["Cell", "Spec", "Study", "load_study"]

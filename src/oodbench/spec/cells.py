@@ -1,0 +1,102 @@
+"""A cell: one combination of choices, tuned with its own search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from oodbench.hashing import digest
+from oodbench.search import Choices, Range, SearchSettings, Space
+from oodbench.settings import Search, Steps
+from oodbench.spec.entries import Setting
+
+Params = dict[str, dict[str, Any]]
+"""A trial's settings under "dataset", "model", "train", "optimizer" and "algorithm"."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    labels: Mapping[str, str]
+    """The dataset, test_domain, model, algorithm, optimizer and variant, as reports show them."""
+    held_out: tuple[str, ...]
+    settings: Mapping[str, Setting]
+    """By dotted key, each with one value."""
+    search: SearchSettings
+    auxiliary: bool = False
+
+    def __str__(self) -> str:
+        return " / ".join(label for label in self.labels.values() if label)
+
+    @cached_property
+    def searched(self) -> dict[str, Search]:
+        if self.search.name == "none":
+            return {}
+        return {key: s.search for key, s in self.settings.items() if s.search}
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        """All that decides this cell's trials. A dataset's place does not: its content does."""
+        definition: dict[str, Any] = {"test": list(self.held_out)}
+        for key, setting in self.settings.items():
+            if search := self.searched.get(key):
+                definition[key] = _describe(search)
+            elif not (setting.is_path and key.startswith("dataset.")):
+                definition[key] = setting.values[0].written
+        if self.searched:
+            definition |= {f"search.{k}": v for k, v in self.search.definition().items()}
+        return definition
+
+    @cached_property
+    def id(self) -> str:
+        # Leaving out defaults keeps ids when a plugin gains a setting.
+        chosen = {
+            key: value
+            for key, value in self.definition.items()
+            if key not in self.settings or value != self.settings[key].factory
+        }
+        return digest({**self.labels, "variant": ""}, chosen)
+
+    @cached_property
+    def family(self) -> str:
+        """Names the cells that differ only by algorithm, and so can share stages."""
+        shared = {k: v for k, v in self.definition.items() if not k.startswith("algorithm.")}
+        return digest(self.labels["dataset"], shared)
+
+    def space(self, steps: int) -> Space:
+        """Return what the search varies, for trials of at least this many steps."""
+        space: Space = {}
+        for key, search in self.searched.items():
+            if search.choices is not None:
+                space[key] = Choices(tuple(search.choices))
+            elif search.low < (high := _high(search, steps)):
+                space[key] = Range(search.low, high, search.log, self.settings[key].integer)
+        return space
+
+    def params(self, values: Mapping[str, Any] | None = None, steps: int | None = None) -> Params:
+        """Return a trial's settings: the search's `values`, and defaults for the rest."""
+        flat = {key: setting.values[0].used for key, setting in self.settings.items()}
+        for key, setting in self.settings.items():
+            if steps and setting.search and isinstance(setting.search.high, Steps):
+                flat[key] = min(flat[key], _high(setting.search, steps))
+        params: dict[str, Any] = {}
+        for key, value in (flat | dict(values or {})).items():
+            *parents, name = key.split(".")
+            node = params
+            for parent in parents:
+                node = node.setdefault(parent, {})
+            node[name] = value
+        return params
+
+    def trial_id(self, seed: int, number: int, values: Mapping[str, Any]) -> str:
+        return digest(self.id, seed, number, values)
+
+
+def _high(search: Search, steps: int) -> float:
+    return int(search.high.share * steps) if isinstance(search.high, Steps) else search.high
+
+
+def _describe(search: Search) -> dict[str, Any]:
+    if search.choices is not None:
+        return {"choices": list(search.choices)}
+    high = f"{search.high.share} of steps" if isinstance(search.high, Steps) else search.high
+    return {"low": search.low, "high": high, "log": search.log}

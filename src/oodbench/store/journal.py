@@ -1,0 +1,48 @@
+"""A trial's journal: the worker appends events, and the driver copies them into the database.
+
+Events are `begin`, `progress`, `checkpoint` and `end`. Every attempt at a trial starts with
+`begin` and repeats the checkpoints that it keeps, so `begin` voids all that came before.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+JOURNAL = "journal.jsonl"
+WEIGHTS = "weights.safetensors"
+
+Event = dict[str, Any]
+
+
+def trial_folder(study: Path, trial_id: str) -> Path:
+    return study / "trials" / trial_id
+
+
+class Journal:
+    def __init__(self, folder: Path, on_write: Callable[[], None] | None = None) -> None:
+        self.path = folder / JOURNAL
+        self._on_write = on_write
+
+    def write(self, event: str, **fields: Any) -> None:
+        # The line break comes first too, to cut off a line that a killed attempt left open.
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write("\n" + json.dumps({"event": event, **fields}) + "\n")
+        if self._on_write:
+            self._on_write()
+
+    def read(self, offset: int = 0) -> tuple[list[Event], int]:
+        """Return the whole events after a byte offset, and the offset to go on from."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(offset)
+                data = file.read()
+        except FileNotFoundError:
+            return [], offset
+        whole = data[: data.rfind(b"\n") + 1]
+        events = []
+        for line in filter(None, whole.splitlines()):
+            with suppress(ValueError):
+                events.append(json.loads(line))
+        return events, offset + len(whole)

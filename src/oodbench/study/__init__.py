@@ -1,0 +1,1 @@
+"""The driver: it proposes trials, hands them to workers, and alone writes the database."""

@@ -1,0 +1,132 @@
+"""Progress on stderr: a live view on a terminal, plain lines anywhere else."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from oodbench.store.journal import Event, Journal
+from oodbench.study.lanes import Lane, Trial
+
+_PLAIN_SECONDS = 30.0
+_SHOWN_TRIALS = 4
+
+
+@dataclass
+class _Watched:
+    journal: Journal
+    offset: int = 0
+    progress: Event | None = None
+
+
+class Display:
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self._lanes: Sequence[Lane] = ()
+        self._watched: dict[Trial, _Watched] = {}
+        self._live: Live | None = None
+        self._total = self._before = self._ended = 0
+        self._began = self._draw_at = self._speak_at = 0.0
+
+    def say(self, line: str) -> None:
+        self._console.print(Text(line), soft_wrap=True)
+
+    @contextmanager
+    def following(self, lanes: Sequence[Lane]) -> Iterator[None]:
+        self._lanes, self._began = lanes, time.monotonic()
+        self._total = sum(lane.budget for lane in lanes)
+        self._before = sum(lane.finished for lane in lanes)
+        if self._console.is_terminal:
+            # Output stays where it was sent, and a debugger's prompt stays readable.
+            self._live = Live(
+                console=self._console, auto_refresh=False, redirect_stdout=False, transient=True
+            )
+        with self._live or nullcontext():
+            yield
+        self._live, self._lanes = None, ()
+
+    def started(self, trial: Trial, journal: Journal) -> None:
+        self._watched[trial] = _Watched(journal)
+
+    def ended(self, trial: Trial, outcome: dict[str, Any]) -> None:
+        self._watched.pop(trial, None)
+        self._ended += 1
+        self._speak_at = time.monotonic() + _PLAIN_SECONDS
+        count = f"[{self._before + self._ended}/{self._total}]"
+        if trial.status == "failed":
+            cause = outcome["error"].strip().splitlines()[-1]
+            self.say(f"{count} {_name(trial)}: failed: {cause}")
+        elif not self._live:
+            result = trial.status if trial.val_score is None else f"validation {_score(trial)}"
+            self.say(f"{count} {_name(trial)}: {result}; {self._time_left()}")
+
+    def refresh(self) -> None:
+        if not self._lanes or (now := time.monotonic()) < self._draw_at:
+            return
+        self._draw_at = now + 0.5
+        for watched in self._watched.values():
+            events, watched.offset = watched.journal.read(watched.offset)
+            steps = [event for event in events if event["event"] == "progress"]
+            watched.progress = steps[-1] if steps else watched.progress
+        if self._live:
+            self._live.update(self._view(), refresh=True)
+        elif now >= self._speak_at and (lines := self._running()):
+            self.say(f"Running: {'; '.join(lines)}; {self._time_left()}")
+            self._speak_at = now + _PLAIN_SECONDS
+
+    def _view(self) -> Group:
+        done = self._before + self._ended
+        header = Table.grid(padding=(0, 2))
+        bar = ProgressBar(self._total, done, width=30)
+        header.add_row(bar, Text(f"{done}/{self._total} trials"), Text(self._time_left()))
+        cells: dict[str, list[Lane]] = {}
+        for lane in self._lanes:
+            cells.setdefault(lane.cell.id, []).append(lane)
+        table = Table("cell", "trials", "best validation", box=None, pad_edge=False)
+        room = max(1, self._console.height - _SHOWN_TRIALS - 4)
+        busy = {trial.lane.cell.id for trial in self._watched}
+        shown = set(sorted(cells, key=lambda cell_id: cell_id not in busy)[:room])
+        for lanes in (lanes for cell_id, lanes in cells.items() if cell_id in shown):
+            count = f"{sum(lane.finished for lane in lanes)}/{sum(lane.budget for lane in lanes)}"
+            best = " ".join(_score(lane.best) for lane in lanes[:5])
+            table.add_row(Text(str(lanes[0].cell), no_wrap=True), count, best)
+        if len(cells) > room:
+            table.add_row(f"and {len(cells) - room} more", style="dim")
+        running = (Text(line, style="dim", no_wrap=True) for line in self._running())
+        return Group(header, table, *running)
+
+    def _running(self) -> list[str]:
+        return [
+            f"{_name(trial)}: {at['stage']} step {at['step']}/{at['total']}"
+            for trial, watched in self._watched.items()
+            if (at := watched.progress)
+        ][:_SHOWN_TRIALS]
+
+    def _time_left(self) -> str:
+        partial = (w.progress for w in self._watched.values() if w.progress)
+        done = self._ended + sum(
+            at["step"] / at["total"] for at in partial if at["stage"] == "final"
+        )
+        if not done:
+            return "time left unknown"
+        left = (time.monotonic() - self._began) * (self._total - self._before - done) / done
+        return f"{timedelta(seconds=round(max(left, 0)))} left"
+
+
+def _name(trial: Trial) -> str:
+    return f"{trial.lane.cell}, seed {trial.lane.seed}, trial {trial.number}"
+
+
+def _score(trial: Trial | None) -> str:
+    if trial is None or trial.val_score is None:
+        return "-"
+    as_percent = trial.lane.facts.task.higher_is_better
+    return f"{trial.val_score:.1%}" if as_percent else f"{trial.val_score:.4g}"

@@ -1,0 +1,198 @@
+"""Running a study to its end, or continuing it."""
+
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from oodbench.cluster.pool import InlinePool, Pool, WorkerLostError
+from oodbench.errors import UserError
+from oodbench.files import is_disk_full
+from oodbench.spec import Study
+from oodbench.store import DATABASE, StoreBusyError, reading, writing
+from oodbench.store.journal import Journal, trial_folder
+from oodbench.store.ownership import owning
+from oodbench.study import ledger
+from oodbench.study.display import Display
+from oodbench.study.facts import gather_facts
+from oodbench.study.lanes import FINISHED, Lane, Trial
+from oodbench.study.queue import Queue
+from oodbench.study.recorder import Recorder
+from oodbench.trial import Job, run_trial
+
+MAX_ATTEMPTS = 3
+_FLUSH_SECONDS = 2.0
+
+PoolFactory = Callable[[int], AbstractContextManager[Pool]]
+"""Starts workers, given how many trials could run at once."""
+
+
+def run_study(
+    study: Study, folder: Path, raw: Path, start_pool: PoolFactory, display: Display
+) -> list[Lane]:
+    """Run every trial that the folder does not hold yet."""
+    with _stopping_on_full_disk(folder):
+        facts = gather_facts(study, raw, display.say)
+        seeds = study.spec.seeds
+        lanes = [Lane(cell, seed, facts[cell.id, seed]) for cell in study.cells for seed in seeds]
+        with owning(folder):
+            _Driver(study, lanes, folder.resolve(), raw, display).run(start_pool)
+    return lanes
+
+
+class _Driver:
+    def __init__(
+        self, study: Study, lanes: list[Lane], folder: Path, raw: Path, display: Display
+    ) -> None:
+        self.spec, self.lanes, self.folder, self.raw = study.spec, lanes, folder, raw
+        self.display = display
+        self.recorder = Recorder(folder, study.spec.keep)
+        self.running: dict[Future[Any], Trial] = {}
+        self.families: dict[tuple[str, int], list[Lane]] = defaultdict(list)
+        for lane in lanes:
+            self.families[lane.cell.family, lane.seed].append(lane)
+        self.registered = False
+        self.flush_at = 0.0
+        if (folder / DATABASE).exists():
+            self._patiently(self._restore)
+        self.queue = Queue(lanes)
+
+    def run(self, start_pool: PoolFactory) -> None:
+        self._tick()
+        try:
+            if runnable := sum(lane.runnable() for lane in self.lanes):
+                with start_pool(runnable) as pool, self.display.following(self.lanes):
+                    self._loop(pool)
+        except BaseException:
+            with suppress(Exception):  # what is not copied now is in the journals
+                self._flush(patience=1)
+            raise
+        self._patiently(lambda: self._flush(patience=2))
+        if all(lane.finished == lane.budget for lane in self.lanes):
+            shutil.rmtree(self.folder / "stages", ignore_errors=True)
+
+    def _restore(self) -> None:
+        with reading(self.folder, patience=2) as connection:
+            ledger.restore(connection, self.lanes, self.folder)
+        present = {path.name for path in self.folder.glob("trials/*")}
+        for lane in self.lanes:
+            for trial in lane.trials.values():
+                if trial.status in FINISHED and trial.id in present:
+                    self.recorder.tidy(trial)
+
+    def _loop(self, pool: Pool) -> None:
+        if isinstance(pool, InlinePool):
+            pool.on_write = self._tick
+        while self.queue.ready() or self.running:
+            slots = pool.slots()
+            while len(self.running) < slots and self.queue.ready():
+                self._start(self.queue.pop(), pool)
+            self.queue.ready()
+            if not self.running:
+                time.sleep(0.2 if self.queue.ready() else 0)  # a cluster has sent no worker yet
+            for future in wait(self.running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                self._collect(self.running.pop(future), future)
+            self._tick()
+
+    def _start(self, trial: Trial, pool: Pool) -> None:
+        lane, journal = trial.lane, self._journal(trial)
+        events, _ = journal.read()
+        self.recorder.follow(trial, maybe_stored=trial.restored or bool(events))
+        if events and events[-1].get("status") in FINISHED:
+            self._settle(trial, events[-1])  # it ended, but its driver did not live to store it
+            return
+        job = Job(
+            trial.params(),
+            lane.cell.held_out,
+            lane.seed,
+            self.raw,
+            journal.path.parent,
+            self._stages(trial),
+            lane.facts.fingerprint,
+            self.spec.save_every,
+        )
+        trial.attempts += 1
+        self.display.started(trial, journal)
+        self.running[pool.submit(run_trial, job)] = trial
+
+    def _collect(self, trial: Trial, future: Future[Any]) -> None:
+        try:
+            self._settle(trial, future.result())
+        except WorkerLostError:
+            if trial.attempts < MAX_ATTEMPTS:
+                self.display.say(f"A worker died. Retrying trial {trial.id} of {trial.lane.cell}.")
+                self.queue.retry(trial)
+                return
+            error = (
+                f"Its worker died {MAX_ATTEMPTS} times. The usual causes are too little memory "
+                "and a crash in compiled code. Run with --workers 0 to watch it happen."
+            )
+            journal = self._journal(trial)
+            journal.path.parent.mkdir(parents=True, exist_ok=True)
+            journal.write("begin")
+            journal.write("end", status="failed", error=error)
+            self._settle(trial, {"status": "failed", "error": error})
+
+    def _settle(self, trial: Trial, outcome: dict[str, Any]) -> None:
+        lane = trial.lane
+        lane.settle(trial, outcome["status"], outcome.get("val_score"))
+        self.display.ended(trial, outcome)
+        self.queue.wake(lane)
+        family = self.families[lane.cell.family, lane.seed]
+        if not any(relative.may_run(trial.number) for relative in family):
+            shutil.rmtree(self._stages(trial), ignore_errors=True)
+
+    def _tick(self) -> None:
+        if (now := time.monotonic()) >= self.flush_at:
+            with suppress(StoreBusyError):  # a reader has it, and the journals can wait
+                self._flush(patience=0)
+            spent = time.monotonic() - now
+            self.flush_at = now + max(_FLUSH_SECONDS, 20 * spent)
+        self.display.refresh()
+
+    def _flush(self, patience: float) -> None:
+        if self.registered and self.recorder.idle:
+            return
+        with writing(self.folder, patience) as connection:
+            if not self.registered:
+                ledger.register(connection, self.spec, self.lanes)
+            moved = self.recorder.copy(connection)
+        self.registered = True
+        self.recorder.advance(moved)
+
+    def _patiently(self, action: Callable[[], None]) -> None:
+        told = False
+        while True:
+            try:
+                return action()
+            except StoreBusyError:
+                if not told:
+                    self.display.say(
+                        f"Waiting for another program to close {self.folder / DATABASE}. "
+                        "Stopping now loses nothing: the same command stores the results later."
+                    )
+                told = True
+
+    def _journal(self, trial: Trial) -> Journal:
+        return Journal(trial_folder(self.folder, trial.id))
+
+    def _stages(self, trial: Trial) -> Path:
+        lane = trial.lane
+        return self.folder / "stages" / f"{lane.cell.family}-{lane.seed}-{trial.number}"
+
+
+@contextmanager
+def _stopping_on_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_disk_full(error):
+            raise
+        raise UserError(
+            f"The disk is full, so the study in {folder} has stopped. Nothing is lost: "
+            f"free some space and run the same command.\n  {error}"
+        ) from None

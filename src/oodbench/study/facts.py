@@ -1,0 +1,131 @@
+"""Preparing data and weights before anything trains, and what that teaches about each cell."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oodbench import registry
+from oodbench.api import Task, Train
+from oodbench.engine.hardware import Hardware
+from oodbench.engine.workload import Workload, forget_workloads, load_workload
+from oodbench.errors import UserError
+from oodbench.metrics import top_share
+from oodbench.search import Choices, Space
+from oodbench.spec import Cell, Study
+
+
+@dataclass(frozen=True)
+class Facts:
+    """One cell's data under one seed."""
+
+    task: Task
+    fingerprint: str
+    train_rows: int
+    splits: list[dict[str, Any]]
+    """Rows of the `splits` table."""
+
+    def steps(self, cell: Cell, values: dict[str, Any] | None = None) -> int:
+        return Train(**cell.params(values)["train"]).total_steps(self.train_rows)
+
+    def space(self, cell: Cell) -> Space:
+        """Return the cell's space. A range that ends at a share of steps fits its shortest trial."""
+        space = cell.space(steps=0)
+        keys = [key for key in ("train.steps", "train.epochs", "train.batch_size") if key in space]
+        ends = [
+            d.choices if isinstance(d := space[key], Choices) else (d.low, d.high) for key in keys
+        ]
+        corners = (dict(zip(keys, corner, strict=True)) for corner in itertools.product(*ends))
+        return cell.space(min(self.steps(cell, corner) for corner in corners))
+
+
+def gather_facts(
+    study: Study, raw: Path, say: Callable[[str], None]
+) -> dict[tuple[str, int], Facts]:
+    """Fetch, check and cache all that the study reads. The result is by cell id and seed."""
+    by_dataset: dict[str, list[Cell]] = {}
+    for cell in study.cells:
+        by_dataset.setdefault(json.dumps(cell.params()["dataset"]), []).append(cell)
+    # Every missing dataset is found before hours go into preparing the others.
+    for settings in by_dataset:
+        registry.build("dataset", json.loads(settings)).fetch(raw)
+    facts = {}
+    forget_workloads()
+    for cells in by_dataset.values():
+        say(f"Preparing {cells[0].labels['dataset']}")
+        checked: set[str] = set()
+        for seed in study.spec.seeds:
+            known: dict[tuple[str, ...], Facts] = {}
+            for cell in cells:
+                try:
+                    _check_models(cell, raw, seed, checked)
+                    if cell.held_out not in known:
+                        workload = load_workload(cell.params(), cell.held_out, raw, seed)
+                        known[cell.held_out] = _describe(workload)
+                    _check_cell(cell, known[cell.held_out])
+                except UserError as error:
+                    raise UserError(f"{cell.labels['dataset']}: {error}") from None
+                facts[cell.id, seed] = known[cell.held_out]
+        for line in _surprises(facts[cells[0].id, study.spec.seeds[0]]):
+            say(f"{cells[0].labels['dataset']}: {line}")
+    forget_workloads()
+    return facts
+
+
+def _check_models(cell: Cell, raw: Path, seed: int, checked: set[str]) -> None:
+    """Build and encode for each model that the cell may use, which also downloads weights."""
+    choices = {
+        key: search.choices
+        for key, search in cell.searched.items()
+        if key.startswith("model.") and search.choices
+    }
+    for values in itertools.product(*choices.values()):
+        params = cell.params(dict(zip(choices, values, strict=True)))
+        if (key := json.dumps(params["model"])) not in checked:
+            checked.add(key)
+            task = registry.build("dataset", params["dataset"]).task()
+            registry.build("model", params["model"]).build(task)
+            load_workload(params, cell.held_out, raw, seed)
+
+
+def _check_cell(cell: Cell, facts: Facts) -> None:
+    params = cell.params()
+    validates = any(split["role"] == "val" and split["size"] for split in facts.splits)
+    if cell.searched and not validates:
+        raise UserError(
+            "a search needs validation rows, and this dataset has none. "
+            'Hold some out of training, or set search.name = "none".'
+        )
+    if params["train"]["precision"] != "auto":
+        optimizer = registry.load("optimizer", params["optimizer"]["name"])
+        Hardware.choose(params["train"]["precision"], optimizer.needs_closure)
+
+
+def _describe(workload: Workload) -> Facts:
+    classifies = workload.task.classes is not None
+    splits = [
+        {
+            "split": split.name,
+            "role": split.role,
+            "domain": split.domain,
+            "size": len(split.rows),
+            "published": split.published,
+            "majority": top_share(split.rows.targets) if classifies and len(split.rows) else None,
+        }
+        for split in workload.splits
+    ]
+    return Facts(workload.task, workload.fingerprint, len(workload.train), splits)
+
+
+def _surprises(facts: Facts) -> Iterator[str]:
+    differing = [
+        f"{split['split']} {split['size']:,} of {split['published']:,}"
+        for split in facts.splits
+        if split["published"] not in (None, split["size"])
+    ]
+    if differing:
+        yield f"sizes differ from the published ones: {'; '.join(differing)}"
+    if empty := [split["split"] for split in facts.splits if not split["size"]]:
+        yield f"empty, and so not scored: {', '.join(empty)}"

@@ -1,0 +1,121 @@
+"""A lane is one cell under one seed: a search, and the trials that it has proposed."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from oodbench.search import RandomSearch, count_points
+from oodbench.spec import Cell
+from oodbench.study.facts import Facts
+
+FINISHED = ("done", "diverged", "pruned")
+MAX_FAILURES_IN_A_ROW = 3
+
+
+@dataclass(slots=True, eq=False)
+class Trial:
+    lane: "Lane"
+    number: int
+    values: dict[str, Any]
+    """What the search chose."""
+    status: str = "running"
+    val_score: float | None = None
+    attempts: int = 0
+    restored: bool = False
+    """Whether the database held it when this run began."""
+
+    @property
+    def id(self) -> str:
+        return self.lane.cell.trial_id(self.lane.seed, self.number, self.values)
+
+    def params(self) -> dict[str, Any]:
+        cell = self.lane.cell
+        return cell.params(self.values, self.lane.facts.steps(cell, self.values))
+
+
+class Lane:
+    """Proposes trial n from the results up to n − lag, whenever and in whatever order they come."""
+
+    def __init__(self, cell: Cell, seed: int, facts: Facts) -> None:
+        self.cell, self.seed, self.facts = cell, seed, facts
+        self.space = facts.space(cell)
+        self.budget = int(min(cell.search.trials, count_points(self.space)))
+        self.trials: dict[int, Trial] = {}
+        self.best: Trial | None = None
+        self.finished = 0
+        self.stopped = False
+        self._lag = cell.search.lag()
+        self._search: RandomSearch | None = None
+        self._asked = 0
+        self._next = 0
+        self._failures = 0
+
+    def restore(
+        self, number: int, values: dict[str, Any], status: str, score: float | None
+    ) -> None:
+        """Take in a stored trial. One that is not finished runs again with the same values."""
+        trial = self.trials[number] = Trial(self, number, values, restored=True)
+        if status in FINISHED:
+            self.settle(trial, status, score)
+
+    def next_number(self) -> int | None:
+        """Return the number of the trial that can start now, if any."""
+        while self._next in self.trials and self.trials[self._next].status in FINISHED:
+            self._next += 1
+        if self.stopped or self._next >= self.budget:
+            self._search = None
+            return None
+        if self._lag:
+            due = range(max(0, self._asked - self._lag), self._next - self._lag + 1)
+            if any(self.trials[number].status == "running" for number in due):
+                return None
+        return self._next
+
+    def propose(self) -> Trial:
+        """Return the trial that `next_number` announced."""
+        if self._search is None:
+            self._search = self.cell.search.start(self.space, self.seed)
+        # After a restart this replays every ask and tell, which restores the search's state.
+        for number in range(self._asked, self._next + 1):
+            if self._lag and number >= self._lag:
+                self._tell(self._search, self.trials[number - self._lag])
+            self.trials.setdefault(number, Trial(self, number, self._search.ask()))
+        self._asked = self._next = self._next + 1
+        return self.trials[self._next - 1]
+
+    def settle(self, trial: Trial, status: str, val_score: float | None) -> None:
+        trial.status, trial.val_score = status, val_score
+        self.finished += status in FINISHED and trial.number < self.budget
+        self._failures = self._failures + 1 if status == "failed" else 0
+        self.stopped |= self._failures >= MAX_FAILURES_IN_A_ROW
+        if status == "done" and (self.best is None or self._rank(trial) < self._rank(self.best)):
+            self.best = trial
+
+    def may_run(self, number: int) -> bool:
+        """Tell whether the trial with this number is running or still to come."""
+        if number in self.trials:
+            return self.trials[number].status == "running"
+        return number < self.budget and not self.stopped
+
+    def runnable(self) -> int:
+        """Return how many of its trials could ever run at once."""
+        return min(self.budget - self.finished, self._lag or self.budget)
+
+    def _tell(self, search: RandomSearch, trial: Trial) -> None:
+        # A failure says nothing about the settings, so the search does not hear of it.
+        if trial.status != "failed":
+            search.tell(trial.values, self._cost(trial))
+
+    def _cost(self, trial: Trial) -> float | None:
+        if trial.status != "done" or trial.val_score is None:
+            return None
+        if self.facts.task.higher_is_better:
+            return 1 - trial.val_score
+        return 1 - 1 / (1 + math.log1p(trial.val_score))  # an error of any size, into [0, 1)
+
+    def _rank(self, trial: Trial) -> tuple[float, int]:
+        """Order trials as the `id` rule does: best score first, then the last proposed."""
+        if trial.val_score is None:
+            return math.inf, -trial.number
+        sign = -1 if self.facts.task.higher_is_better else 1
+        return sign * trial.val_score, -trial.number

@@ -1,0 +1,143 @@
+"""Matching a spec with what a study's folder already holds."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from oodbench import registry
+from oodbench.errors import UserError
+from oodbench.spec import Spec
+from oodbench.store import insert
+from oodbench.study.lanes import FINISHED, Lane
+
+_LABELS = ("dataset", "test_domain", "model", "algorithm", "optimizer", "variant")
+
+
+def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path) -> None:
+    """Give lanes their stored trials, or refuse a spec or data that would have changed them."""
+    _refuse_changed_cells(connection, lanes, folder)
+    by_key = {(lane.cell.id, lane.seed): lane for lane in lanes}
+    stored = connection.execute(
+        """
+        SELECT cell_id, seed, number, status, params, fingerprint, low, high
+        FROM trials LEFT JOIN (
+            SELECT trial_id, min(val_score) AS low, max(val_score) AS high
+            FROM checkpoints GROUP BY trial_id
+        ) USING (trial_id)
+        ORDER BY number
+        """
+    ).fetchall()
+    for cell_id, seed, number, status, params, fingerprint, low, high in stored:
+        if (lane := by_key.get((cell_id, seed))) is None:
+            continue
+        if status in FINISHED and fingerprint != lane.facts.fingerprint:
+            raise UserError(
+                f'The data of "{lane.cell.labels["dataset"]}" has changed since the trials in '
+                f"{folder} ran: its fingerprint was {fingerprint} and is {lane.facts.fingerprint}."
+                "\n  Restore the data, or start a new study with --out."
+            )
+        settings = json.loads(params)
+        values = {key: reduce(dict.__getitem__, key.split("."), settings) for key in lane.space}
+        lane.restore(number, values, status, high if lane.facts.task.higher_is_better else low)
+
+
+def register(connection: DuckDBPyConnection, spec: Spec, lanes: Sequence[Lane]) -> None:
+    """Write the study's cells and splits. Cells that the spec no longer names stay."""
+    for key, value in {"name": spec.name, "select": spec.select}.items():
+        connection.execute("INSERT OR REPLACE INTO study VALUES (?, ?)", [key, value])
+    earlier = connection.execute("SELECT cell_id, budget, seeds FROM cells").fetchall()
+    before = {cell_id: (budget, seeds) for cell_id, budget, seeds in earlier}
+    firsts = {lane.cell.id: lane for lane in lanes}
+    cells = []
+    for position, (cell_id, lane) in enumerate(firsts.items()):
+        budget, seeds = before.get(cell_id, (0, []))
+        grown = {"budget": max(budget, lane.budget), "seeds": sorted({*seeds, *spec.seeds})}
+        cells.append(_cell_row(lane) | grown | {"position": position})
+    # A cell with no finished trial may have been corrected or dropped, and holds nothing to keep.
+    kept = "SELECT cell_id FROM trials WHERE status IN ? UNION SELECT unnest(?)"
+    idle = f"SELECT trial_id FROM trials WHERE cell_id NOT IN ({kept})"
+    for table in ("metrics", "scores", "trials"):
+        connection.execute(
+            f"DELETE FROM {table} WHERE trial_id IN ({idle})", [list(FINISHED), list(firsts)]
+        )
+    for table in ("cells", "splits"):
+        connection.execute(
+            f"DELETE FROM {table} WHERE cell_id NOT IN ({kept})", [list(FINISHED), list(firsts)]
+        )
+    connection.execute("DELETE FROM cells WHERE cell_id IN (SELECT unnest(?))", [list(firsts)])
+    connection.execute(
+        "DELETE FROM splits WHERE cell_id IN (SELECT unnest(?)) AND seed IN ?",
+        [list(firsts), spec.seeds],
+    )
+    insert(connection, "cells", cells)
+    splits = [
+        {"cell_id": lane.cell.id, "seed": lane.seed, **split}
+        for lane in lanes
+        for split in lane.facts.splits
+    ]
+    insert(connection, "splits", splits)
+    connection.execute(
+        "UPDATE trials SET variant = cells.variant FROM cells "
+        "WHERE trials.cell_id = cells.cell_id AND trials.variant <> cells.variant"
+    )
+
+
+def _cell_row(lane: Lane) -> dict[str, Any]:
+    cell, task = lane.cell, lane.facts.task
+    space = {
+        key: {k: v for k, v in asdict(dimension).items() if k != "integer"}
+        for key, dimension in lane.space.items()
+    }
+    return {
+        "cell_id": cell.id,
+        **cell.labels,
+        "held_out": list(cell.held_out),
+        "auxiliary": cell.auxiliary,
+        "adaptive": registry.load("optimizer", cell.definition["optimizer.name"]).adaptive,
+        "search": cell.search.name if lane.space else "none",
+        "val_metric": task.val.metric or task.metric,
+        "id_metric": task.id.metric or task.metric,
+        "ood_metric": task.ood.metric or task.metric,
+        "higher_is_better": task.higher_is_better,
+        "classes": task.classes,
+        "space": json.dumps(space),
+        "definition": json.dumps(cell.definition),
+    }
+
+
+def _refuse_changed_cells(
+    connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path
+) -> None:
+    stored = connection.execute(
+        f"SELECT cell_id, definition, {', '.join(_LABELS)} FROM cells "
+        "WHERE cell_id IN (SELECT cell_id FROM trials WHERE status IN ?)",
+        [list(FINISHED)],
+    ).fetchall()
+    if any(definition is None for _, definition, *_ in stored):
+        raise UserError(f"{folder} holds imported results. Name another folder with --out.")
+    cells = {lane.cell.id: lane.cell for lane in lanes}
+    by_labels = {tuple(cell.labels[key] for key in _LABELS): cell for cell in cells.values()}
+    for cell_id, definition, *labels in stored:
+        cell = cells.get(cell_id) or by_labels.get(tuple(labels))
+        if cell is None:
+            continue
+        now = json.loads(json.dumps(cell.definition))
+        if changes := list(_differences(json.loads(definition), now, cell.id == cell_id)):
+            raise UserError(
+                f"This spec would change the finished trials of {cell} in {folder}:\n"
+                + "".join(f"    {change}\n" for change in changes)
+                + "  Undo the change, give the entry a new label, or start a new study with --out."
+            )
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any], same_id: bool) -> Iterator[str]:
+    # Under one id, a key that only one side has is a setting that a plugin gained or lost.
+    keys = then.keys() & now.keys() if same_id else then.keys() | now.keys()
+    for key in sorted(keys):
+        if then.get(key) != now.get(key):
+            yield f"{key}: was {json.dumps(then.get(key))}, is {json.dumps(now.get(key))}"

@@ -1,0 +1,124 @@
+"""Copying journals into the database. Journals stay until they are copied, so nothing is lost."""
+
+import json
+import math
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from oodbench.store import insert
+from oodbench.store.journal import JOURNAL, WEIGHTS, Event, Journal, trial_folder
+from oodbench.study.lanes import Trial
+
+
+@dataclass
+class _Cursor:
+    trial: Trial
+    maybe_stored: bool
+    """Whether the database may hold rows of an attempt that a `begin` would void."""
+    offset: int = 0
+    row: dict[str, Any] = field(default_factory=dict)
+
+
+class Recorder:
+    def __init__(self, folder: Path, keep: str) -> None:
+        self.folder, self.keep = folder, keep
+        self._cursors: dict[str, _Cursor] = {}
+        self._kept: dict[Any, Trial] = {}
+
+    def follow(self, trial: Trial, maybe_stored: bool) -> None:
+        self._cursors.setdefault(trial.id, _Cursor(trial, maybe_stored))
+
+    @property
+    def idle(self) -> bool:
+        return not self._cursors
+
+    def copy(self, connection: DuckDBPyConnection) -> dict[str, _Cursor]:
+        """Write what is new. Once the transaction has committed, pass the result to `advance`."""
+        moved, voided = {}, []
+        tables: dict[str, list[dict[str, Any]]] = {"metrics": [], "scores": []}
+        for trial_id, cursor in self._cursors.items():
+            events, offset = Journal(trial_folder(self.folder, trial_id)).read(cursor.offset)
+            begins = [i for i, event in enumerate(events) if event["event"] == "begin"]
+            row = cursor.row
+            if begins:
+                events, row = events[begins[-1] :], _trial_row(cursor.trial)
+                voided += [trial_id] if cursor.maybe_stored else []
+            for event in events:
+                row = row | _columns(event)
+                _add_rows(trial_id, event, tables)
+            if events:
+                moved[trial_id] = _Cursor(cursor.trial, True, offset, row)
+        changed = [c.row for key, c in moved.items() if c.row != self._cursors[key].row]
+        for table in tables if voided else ():
+            connection.execute(f"DELETE FROM {table} WHERE trial_id IN ?", [voided])
+        insert(connection, "trials", changed, replace=True)
+        for table, rows in tables.items():
+            insert(connection, table, rows)
+        return moved
+
+    def advance(self, moved: dict[str, _Cursor]) -> None:
+        self._cursors |= moved
+        for trial_id, cursor in list(self._cursors.items()):
+            if cursor.trial.status == cursor.row.get("status") != "running":
+                del self._cursors[trial_id]
+                self.tidy(cursor.trial)
+
+    def tidy(self, trial: Trial) -> None:
+        """Remove what a stored trial no longer needs, and the weights of one that it has beaten."""
+        folder = trial_folder(self.folder, trial.id)
+        for leftover in (folder / JOURNAL, folder / "lock", *folder.glob(".*")):
+            leftover.unlink(missing_ok=True)
+        losers = [trial]
+        if self.keep == "best" and trial is trial.lane.best:
+            losers = [self._kept[trial.lane]] if trial.lane in self._kept else []
+            self._kept[trial.lane] = trial
+        for loser in losers:
+            folder = trial_folder(self.folder, loser.id)
+            if self.keep != "all":
+                (folder / WEIGHTS).unlink(missing_ok=True)
+            if loser.status == "failed":
+                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _trial_row(trial: Trial) -> dict[str, Any]:
+    lane = trial.lane
+    return {
+        "trial_id": trial.id,
+        "cell_id": lane.cell.id,
+        **lane.cell.labels,
+        "seed": lane.seed,
+        "number": trial.number,
+        "status": "running",
+        "params": json.dumps(trial.params()),
+        "final_stage": "final",
+        "fingerprint": lane.facts.fingerprint,
+        **dict.fromkeys(("seconds", "penalty_from", "versions", "device", "precision", "error")),
+    }
+
+
+def _columns(event: Event) -> dict[str, Any]:
+    if event["event"] == "begin":
+        return {"versions": json.dumps(event.get("versions", {}))}
+    if event["event"] == "end":
+        return {key: value for key, value in event.items() if key not in ("event", "val_score")}
+    return {}
+
+
+def _add_rows(trial_id: str, event: Event, tables: dict[str, list[dict[str, Any]]]) -> None:
+    if event["event"] != "checkpoint":
+        return
+    key = {"trial_id": trial_id, "stage": event["stage"], "step": event["step"]}
+    if "scores" in event:
+        tables["scores"].append(key | event["scores"])
+    tables["metrics"] += [
+        key | {"split": split, "metric": metric, "value": value if math.isfinite(value) else None}
+        for split, values in event["metrics"].items()
+        for metric, value in values.items()
+    ]

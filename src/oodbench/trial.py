@@ -1,0 +1,99 @@
+"""What a worker does: one trial, from its settings to the end of its journal."""
+
+import platform
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from filelock import FileLock
+
+from oodbench import registry
+from oodbench.engine.evaluation import DivergedError
+from oodbench.engine.hardware import tune_process
+from oodbench.engine.run import Trainer
+from oodbench.engine.workload import load_workload
+from oodbench.errors import UserError
+from oodbench.files import is_disk_full, replacing
+from oodbench.spec.cells import Params
+from oodbench.store.journal import WEIGHTS, Journal
+
+
+@dataclass(frozen=True)
+class Job:
+    params: Params
+    held_out: tuple[str, ...]
+    seed: int
+    raw: Path
+    """The data folder."""
+    folder: Path
+    """The trial's own folder."""
+    stages: Path
+    """Where stages are stored, with those of trials that may share them."""
+    fingerprint: str | None = None
+    """Of the data that the driver saw."""
+    save_every: float = 60.0
+
+
+def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str, Any]:
+    """Run or resume a trial, and return how it ended. A full disk raises, and ends nothing."""
+    tune_process()
+    job.folder.mkdir(parents=True, exist_ok=True)
+    journal = Journal(job.folder, on_write)
+    # A worker that has lost its driver may still be on this trial for a moment.
+    with FileLock(job.folder / "lock"):
+        journal.write("begin", versions=_versions(job.params))
+        started = time.perf_counter()
+        outcome: dict[str, Any] = {}
+        try:
+            _train(job, journal, outcome)
+        except DivergedError:
+            outcome["status"] = "diverged"
+        except Exception as error:
+            if is_disk_full(error):
+                raise
+            cause = str(error) if isinstance(error, UserError) else traceback.format_exc()
+            outcome |= {"status": "failed", "error": cause}
+        outcome["seconds"] = time.perf_counter() - started
+        journal.write("end", **outcome)
+    return outcome
+
+
+def _train(job: Job, journal: Journal, outcome: dict[str, Any]) -> None:
+    workload = load_workload(job.params, job.held_out, job.raw, job.seed)
+    if job.fingerprint not in (None, workload.fingerprint):
+        raise UserError(
+            "This worker's data differs from the driver's. Either the files changed during the "
+            "run, or the dataset's `prepare` is random beyond its seed."
+        )
+    trainer = Trainer(job.params, workload, job.seed, journal, job.stages, job.save_every)
+    outcome |= {"device": trainer.hardware.name, "precision": trainer.hardware.precision}
+    final = trainer.fit()
+    weights = {key: value.contiguous() for key, value in final.history.selected.items()}
+    with replacing(job.folder / WEIGHTS) as draft:
+        draft.write_bytes(safetensors.torch.save(weights))
+    outcome |= {
+        "status": "done",
+        "final_stage": final.name,
+        "penalty_from": final.penalty_from,
+        "val_score": final.history.val_score,
+    }
+
+
+def _versions(params: Params) -> dict[str, str]:
+    packages = {registry.find(kind, params[kind]["name"]).package for kind in registry.KINDS}
+    names = sorted({"oodbench", "torch", "smac", *packages})
+    return {"python": platform.python_version()} | {name: _version(name) for name in names}
+
+
+@cache
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except ModuleNotFoundError:
+        return "unknown"
