@@ -1,0 +1,69 @@
+"""Tasks that are scored by their worst group.
+
+A dataset names its groups in the task, and gives its rows a column `group`: [rows] of positions
+among those names or, where groups overlap, a [rows, groups] mask. Methods that train or refit by
+group read `Rows.env`, which is the dataset's to set.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from oodbench.api import Classification, Regression, Rows, Score, Split, Task
+from oodbench.metrics import group_means, group_sizes
+
+WORST_GROUP = Score("worst_group_accuracy")
+
+_LISTED_UP_TO = 64  # groups; more would fill the store with a metric each at every checkpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grouped(Task):
+    """Adds `worst_group_<metric>`, `<metric>/<group>` and the count `empty_groups` to a task."""
+
+    groups: tuple[str, ...]
+
+    def group_scores(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
+        """Return the metric of each group that has rows, by name."""
+        means = group_means(self.scores(outputs, rows), rows.columns["group"], len(self.groups))
+        return {self.groups[group]: mean for group, mean in means.items()}
+
+    def metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
+        scores = self.group_scores(outputs, rows)
+        metrics = super().metrics(outputs, rows)
+        metrics["empty_groups"] = len(self.groups) - len(scores)
+        if scores:
+            worst = np.min if self.higher_is_better else np.max  # unlike `min`, these keep a NaN
+            metrics[f"worst_group_{self.metric}"] = float(worst(list(scores.values())))
+        if len(self.groups) <= _LISTED_UP_TO:
+            metrics |= {f"{self.metric}/{name}": score for name, score in scores.items()}
+        return metrics
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedClassification(Grouped, Classification):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedRegression(Grouped, Regression):
+    pass
+
+
+def with_empty_groups(splits: Iterable[Split], names: Sequence[str]) -> Iterator[Split]:
+    """Yield the splits, each followed by an empty one for every group that it lacks.
+
+    Like any empty split, those are named before training, recorded with the study, and not scored.
+    """
+    for split in splits:
+        yield split
+        if not len(split.rows):
+            continue
+        sizes = group_sizes(split.rows.columns["group"], len(names))
+        lacking = [f"group {names[group]}" for group in np.flatnonzero(sizes == 0)]
+        if len(lacking) > _LISTED_UP_TO:
+            lacking = [f"{len(lacking):,} groups"]
+        for name in lacking:
+            yield Split(f"{split.name} [{name}]", "extra", split.rows[:0])
