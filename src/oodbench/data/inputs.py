@@ -39,6 +39,9 @@ class Inputs(ABC):
     def finish(self, loaded: Any, device: torch.device) -> Any:
         """Return what the network takes: a tensor, or anything with a length and slices."""
 
+    def preload(self) -> None:  # noqa: B027
+        """Do whatever once makes `load` faster. It is called only on inputs that a model reads."""
+
     def order(self, index: NDArray) -> NDArray:
         """Return the permutation of `index` in which evaluation is cheapest."""
         return np.arange(len(index))

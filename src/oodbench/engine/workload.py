@@ -66,6 +66,8 @@ def _workload(
     encode = registry.build("model", json.loads(model)).encode
     sources = {id(split.rows.inputs): split.rows.inputs for split in prepared}
     encoded = {key: encode(inputs) for key, inputs in sources.items()}
+    for inputs in encoded.values():
+        inputs.preload()
     splits = []
     for split in prepared:
         role = (
