@@ -6,6 +6,7 @@ from oodbench.api.penalized import Penalized
 from oodbench.api.plugins import Algorithm, Dataset, Model, Optimizer, Phase, Run
 from oodbench.api.tasks import Binary, Classification, Regression, Score, Task
 from oodbench.data.batch import Batch
+from oodbench.data.download import Remote, Source
 from oodbench.data.inputs import Array, Inputs
 from oodbench.data.rows import Rows
 from oodbench.data.splits import Split, domain_splits
@@ -32,11 +33,13 @@ __all__ = [
     "Phase",
     "Protocol",
     "Regression",
+    "Remote",
     "Risk",
     "Rows",
     "Run",
     "Score",
     "Search",
+    "Source",
     "Split",
     "State",
     "Steps",

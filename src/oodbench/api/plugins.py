@@ -14,6 +14,7 @@ from torch import Tensor
 from oodbench.api.network import Network, State
 from oodbench.api.objectives import Objective
 from oodbench.api.tasks import Task
+from oodbench.data.download import Source
 from oodbench.data.inputs import Inputs
 from oodbench.data.rows import Rows
 from oodbench.data.splits import Split
@@ -35,11 +36,17 @@ class Dataset(Plugin):
     @abstractmethod
     def task(self) -> Task: ...
 
+    def sources(self) -> Sequence[Source]:
+        """Describe the files that it reads, for `fetch` and for `oodbench data get` and `check`."""
+        return ()
+
     def fetch(self, raw: Path) -> None:
         """Make sure the files are in the data folder `raw`, or raise `UserError` saying how.
 
         Only the driver calls this, before any training, so workers need no network.
         """
+        for source in self.sources():
+            source.ensure(raw)
 
     @abstractmethod
     def prepare(self, raw: Path, seed: int) -> Iterator[Split]:

@@ -13,8 +13,18 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from oodbench.api import Array, Classification, Dataset, Protocol, Rows, Split, Task, domain_splits
-from oodbench.builtin.datasets.mnist import fetch_mnist, read_mnist
+from oodbench.api import (
+    Array,
+    Classification,
+    Dataset,
+    Protocol,
+    Rows,
+    Source,
+    Split,
+    Task,
+    domain_splits,
+)
+from oodbench.builtin.datasets.mnist import MNIST, read_mnist
 from oodbench.hashing import digest
 
 ANGLES = (0, 15, 30, 45, 60, 75)
@@ -57,8 +67,8 @@ class _MNIST(_Digits):
         "train": {"steps": 5001, "eval_every": 100},
     }
 
-    def fetch(self, raw: Path) -> None:
-        fetch_mnist(raw)
+    def sources(self) -> Sequence[Source]:
+        return [MNIST]
 
     def pool(self, raw: Path) -> tuple[NDArray, NDArray]:
         images, digits = zip(read_mnist(raw, "train"), read_mnist(raw, "t10k"), strict=True)

@@ -8,32 +8,34 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from oodbench.api import UserError
+from oodbench.api import Remote, Source, UserError
 
-URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
-FILES = {
-    "train-images-idx3-ubyte": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
-    "train-labels-idx1-ubyte": "d53e105ee54ea40749a09fcbcd1e9432",
-    "t10k-images-idx3-ubyte": "9fb629c4189551a2d022fa330f9573f3",
-    "t10k-labels-idx1-ubyte": "ec29112dd5afa0611ce80d1b7f02629c",
+_URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
+_UNPACKED_MD5 = {
+    "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
+    "train-labels-idx1-ubyte": "a25bea736e30d166cdddb491f175f624",
+    "t10k-images-idx3-ubyte": "2646ac647ad5339dbf082846283269ea",
+    "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
 }
+MNIST = Source(
+    "mnist",
+    "MNIST/raw",
+    expects=tuple(_UNPACKED_MD5),
+    files=tuple(
+        Remote(f"{_URL}/{name}.gz", checksum=f"md5:{md5}") for name, md5 in _UNPACKED_MD5.items()
+    ),
+    size=11_594_722,
+    automatic=True,
+)
 
 
 def fetch_mnist(raw: Path) -> None:
-    import pooch
-
-    folder = raw / "MNIST" / "raw"
-    for name, md5 in FILES.items():
-        if not (folder / name).exists() and not (folder / f"{name}.gz").exists():
-            try:
-                pooch.retrieve(f"{URL}{name}.gz", f"md5:{md5}", f"{name}.gz", folder)
-            except (OSError, ValueError) as error:
-                raise UserError(f"MNIST could not be downloaded into {folder}: {error}") from None
+    MNIST.ensure(raw)
 
 
 def read_mnist(raw: Path, part: str) -> tuple[NDArray, NDArray]:
     """Return the [n, 28, 28] bytes and [n] digits of "train" or "t10k"."""
-    folder = raw / "MNIST" / "raw"
+    folder = raw / MNIST.folder
     images = _read_idx(folder / f"{part}-images-idx3-ubyte", dimensions=3)
     labels = _read_idx(folder / f"{part}-labels-idx1-ubyte", dimensions=1)
     if len(images) != len(labels):
