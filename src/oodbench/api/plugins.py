@@ -145,6 +145,9 @@ class Run(typing.Protocol):
 class Algorithm(Plugin):
     kind: ClassVar[str] = "algorithm"
 
+    def check(self, task: Task) -> None:
+        """Raise `UserError` if the method cannot work on this task. No trial has begun yet."""
+
     def validation_share(self) -> float:
         """Return the share of validation rows that `fit` fits on. They then count in no score."""
         return 0.0

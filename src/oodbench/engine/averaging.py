@@ -1,33 +1,35 @@
 """Averages of the weights along a trajectory, evaluated in place of the latest ones."""
 
+import math
 from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from oodbench.api import Network, State, Train
-from oodbench.errors import UserError
+
+Interval = tuple[float, State, int]
+"""The validation loss at its end, its mean weights, and its length in steps."""
 
 
 class Average:
-    """An exponential moving average, which starts as the plain mean so that it has no bias."""
+    """An exponential moving average, normalised so that it owes nothing to its starting value."""
 
     def __init__(self, net: Network, decay: float) -> None:
-        self._live = {name: p for name, p in net.named_parameters() if p.requires_grad}
+        # A tied parameter is kept under each name, or loading its other name would undo the mean.
+        named = net.named_parameters(remove_duplicate=False)
+        self._live = {name: p for name, p in named if p.requires_grad}
         self._decay = decay
         self.state: dict[str, Any] = {
             "mean": {name: p.detach().clone() for name, p in self._live.items()},
-            "count": 0,
+            "mass": 0.0,
         }
 
     @torch.no_grad()
     def update(self) -> None:
-        self.state["count"] += 1
-        weight = max(1 - self._decay, 1 / self.state["count"])
-        for name, mean in self.state["mean"].items():
-            mean.lerp_(self._live[name], weight)
+        mass = self.state["mass"] = self._decay * self.state["mass"] + 1
+        torch._foreach_lerp_(list(self.state["mean"].values()), list(self._live.values()), 1 / mass)
 
     def checkpoint(self, validation_loss: Callable[[], float | None]) -> State:
         """Return the averaged parameters."""
@@ -42,17 +44,16 @@ class Swad(Average):
     def __init__(self, net: Network, tolerance: float) -> None:
         super().__init__(net, decay=1.0)
         self._tolerance = tolerance
-        # An interval is (loss at its end, mean weights, how many intervals it stands for).
-        # Those in "open" are not yet known to lie in the valley.
+        # Intervals in "open" are not yet known to lie in the valley.
         self.state |= {"open": [], "valley": [], "threshold": None, "stopped": False}
 
     def checkpoint(self, validation_loss: Callable[[], float | None]) -> State:
         state = self.state
         if not state["stopped"]:
-            if (loss := validation_loss()) is None:
-                raise UserError('train.average = "swad" needs a validation set.')
-            state["open"].append((loss, {k: v.clone() for k, v in state["mean"].items()}, 1))
-            state["count"] = 0
+            loss = validation_loss()  # None if it is not finite
+            mean = {name: value.clone() for name, value in state["mean"].items()}
+            state["open"].append((math.inf if loss is None else loss, mean, int(state["mass"])))
+            state["mass"] = 0.0
             self._advance()
         if state["threshold"] is None:
             return state["open"][-1][1]
@@ -63,9 +64,9 @@ class Swad(Average):
         if state["threshold"] is None:
             state["open"] = state["open"][-self.CONVERGE :]
             losses = [loss for loss, _, _ in state["open"]]
-            if len(losses) < self.CONVERGE or losses[0] > min(losses):
+            if len(losses) < self.CONVERGE or losses[0] > min(losses) or math.inf in losses:
                 return
-            state["threshold"] = self._tolerance * fmean(losses)
+            state["threshold"] = max(self._tolerance * fmean(losses), losses[0])
         below = [i for i, interval in enumerate(state["open"]) if interval[0] <= state["threshold"]]
         if below:
             state["valley"] = [_merge(state["valley"] + state["open"][: below[-1] + 1])]
@@ -75,19 +76,14 @@ class Swad(Average):
 
 
 def make_average(net: Network, train: Train) -> Average | None:
-    if train.average == "none":
-        return None
-    return (
-        Swad(net, train.swad_tolerance)
-        if train.average == "swad"
-        else Average(net, train.ema_decay)
-    )
+    if train.average == "swad":
+        return Swad(net, train.swad_tolerance)
+    return Average(net, train.ema_decay) if train.average == "ema" else None
 
 
-def _merge(intervals: list[tuple[float, State, int]]) -> tuple[float, State, int]:
-    total = sum(count for _, _, count in intervals)
-
-    def mean(name: str) -> Tensor:
-        return torch.stack([weights[name] * (n / total) for _, weights, n in intervals]).sum(0)
-
-    return intervals[-1][0], {name: mean(name) for name in intervals[0][1]}, total
+def _merge(intervals: list[Interval]) -> Interval:
+    total = sum(steps for _, _, steps in intervals)
+    mean = {name: torch.zeros_like(value) for name, value in intervals[0][1].items()}
+    for _, weights, steps in intervals:
+        torch._foreach_add_(list(mean.values()), list(weights.values()), alpha=steps / total)
+    return intervals[-1][0], mean, total

@@ -14,6 +14,9 @@ from oodbench.errors import UserError, suggest
 from oodbench.settings import FolderOrName, Search, Settings
 from oodbench.spec.file import reason
 
+DATASET_KEYS = ("label", "test", "model", "train", "optimizers", "algorithms")
+"""What a dataset's entry holds besides its plugin's settings."""
+
 _FORMS = ("low", "high", "log", "choices", "grid")
 
 
@@ -73,7 +76,7 @@ class Resolver:
         """Resolve every field of a class: as given, else by the protocol, else as declared."""
         for key in given:
             if key not in cls.model_fields:
-                others = ("label", "test", "model", "train") if where.count(".") == 0 else ()
+                others = DATASET_KEYS if where.count(".") == 0 else ()
                 others = others if where.startswith("datasets") else others[:1]
                 raise UserError(
                     f'{where}.{key} is not a setting of "{owner}".\n  '

@@ -13,7 +13,7 @@ from oodbench import registry
 from oodbench.errors import UserError, suggest
 from oodbench.protocol import Protocol, Train
 from oodbench.spec.cells import Cell
-from oodbench.spec.entries import Resolver, Setting, as_entry
+from oodbench.spec.entries import DATASET_KEYS, Resolver, Setting, as_entry
 from oodbench.spec.file import Spec, read_spec, reason
 
 MAX_CELLS = 20_000
@@ -55,7 +55,7 @@ class _Planner:
         return list(self.cells.values())
 
     def _add_dataset(self, entry: Mapping[str, Any], where: str) -> None:
-        own = {k: v for k, v in entry.items() if k not in ("label", "test", "model", "train")}
+        own = {k: v for k, v in entry.items() if k not in DATASET_KEYS}
         points = self._dataset_points(own, where, None)
         if self.spec.search.name != "none":
             searching = _build_dataset(points[0], where).protocol().when_searching
@@ -66,8 +66,8 @@ class _Planner:
             domains = list(dataset.domains())
             resolver = Resolver(self.folder, protocol.defaults)
             model_label, model = _model(resolver, protocol, entry.get("model", {}), where)
-            algorithms = _entries(resolver, "algorithm", self.spec.algorithms)
-            optimizers = _entries(resolver, "optimizer", self.spec.optimizers)
+            algorithms = _entries(resolver, "algorithm", self.spec.algorithms, entry, where)
+            optimizers = _entries(resolver, "optimizer", self.spec.optimizers, entry, where)
             for held_out, auxiliary in self._held_out(entry, protocol, domains, where):
                 training = len(domains) - len(held_out)
                 train = _train(resolver, protocol, entry.get("train", {}), training, where)
@@ -148,9 +148,19 @@ class _Planner:
 
 
 def _entries(
-    resolver: Resolver, kind: str, entries: list[dict[str, Any]]
+    resolver: Resolver, kind: str, entries: list[Any], dataset: Mapping[str, Any], where: str
 ) -> list[tuple[str, Group]]:
-    return [_labelled(resolver, kind, entry, f"{kind}s[{i}]") for i, entry in enumerate(entries)]
+    """Resolve the optimizers or algorithms that a dataset's entry crosses with."""
+    found = [_labelled(resolver, kind, entry, f"{kind}s[{i}]") for i, entry in enumerate(entries)]
+    labels = [label for label, _ in found]
+    wanted = dataset.get(f"{kind}s", labels)
+    if not isinstance(wanted, list) or not wanted:
+        raise UserError(f'{where}.{kind}s must be a list of labels, such as ["{labels[0]}"].')
+    for label in wanted:
+        if label not in labels:
+            hint = suggest(str(label), labels)
+            raise UserError(f'{where}.{kind}s: the spec has no {kind} "{label}". {hint}')
+    return [(label, group) for label, group in found if label in wanted]
 
 
 def _labelled(resolver: Resolver, kind: str, entry: Any, where: str) -> tuple[str, Group]:

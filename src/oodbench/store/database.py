@@ -49,7 +49,7 @@ def reading(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConne
 @contextmanager
 def writing(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a study, new or not, for one transaction."""
-    path = folder / DATABASE
+    path = (folder / DATABASE).resolve()  # on NFS it is a link to the driver's own disk
     if not path.exists():
         _create(path)
     with _connect(path, read_only=False, patience=patience) as connection:
@@ -96,7 +96,7 @@ def _connect(path: Path, read_only: bool, patience: float) -> Iterator[duckdb.Du
     deadline = time.monotonic() + patience
     while True:
         try:
-            connection = duckdb.connect(path, read_only=read_only, config=_CONFIG)
+            connection = duckdb.connect(path.resolve(), read_only=read_only, config=_CONFIG)
             break
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error):

@@ -17,6 +17,7 @@ from oodbench.store.journal import Event, Journal
 from oodbench.study.lanes import Lane, Trial
 
 _PLAIN_SECONDS = 30.0
+_PACE_SECONDS = 2.0
 _SHOWN_TRIALS = 4
 
 
@@ -33,15 +34,17 @@ class Display:
         self._lanes: Sequence[Lane] = ()
         self._watched: dict[Trial, _Watched] = {}
         self._live: Live | None = None
+        self._spoke = False
         self._total = self._before = self._ended = 0
-        self._began = self._draw_at = self._speak_at = 0.0
+        self._draw_at = self._speak_at = 0.0
+        self._first: tuple[float, float] | None = None
 
     def say(self, line: str) -> None:
         self._console.print(Text(line), soft_wrap=True)
 
     @contextmanager
     def following(self, lanes: Sequence[Lane]) -> Iterator[None]:
-        self._lanes, self._began = lanes, time.monotonic()
+        self._lanes = lanes
         self._total = sum(lane.budget for lane in lanes)
         self._before = sum(lane.finished for lane in lanes)
         if self._console.is_terminal:
@@ -80,7 +83,8 @@ class Display:
             self._live.update(self._view(), refresh=True)
         elif now >= self._speak_at and (lines := self._running()):
             self.say(f"Running: {'; '.join(lines)}; {self._time_left()}")
-            self._speak_at = now + _PLAIN_SECONDS
+            self._speak_at = now + (_PLAIN_SECONDS if self._spoke else _PACE_SECONDS * 3)
+            self._spoke = True
 
     def _view(self) -> Group:
         done = self._before + self._ended
@@ -115,9 +119,14 @@ class Display:
         done = self._ended + sum(
             at["step"] / at["total"] for at in partial if at["stage"] == "final"
         )
-        if not done:
+        # The pace counts from the first sign of work, as starting workers happens only once.
+        now = time.monotonic()
+        if done and not self._first:
+            self._first = (now, done)
+        since, done_then = self._first or (now, 0)
+        if now - since < _PACE_SECONDS or done <= done_then:
             return "time left unknown"
-        left = (time.monotonic() - self._began) * (self._total - self._before - done) / done
+        left = (now - since) * (self._total - self._before - done) / (done - done_then)
         return f"{timedelta(seconds=round(max(left, 0)))} left"
 
 

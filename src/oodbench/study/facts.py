@@ -92,6 +92,7 @@ def _check_models(cell: Cell, raw: Path, seed: int, checked: set[str]) -> None:
 
 def _check_cell(cell: Cell, facts: Facts) -> None:
     params = cell.params()
+    registry.build("algorithm", params["algorithm"]).check(facts.task)
     validates = any(split["role"] == "val" and split["size"] for split in facts.splits)
     if cell.searched and not validates:
         raise UserError(
