@@ -48,7 +48,7 @@ class StudyFrames:
         view = self._view(options)
         trials = view.results.trials.drop(columns=["params", "position"])
         scores = view.points[["step", "val_score", "id_score", "ood_score", "train_score"]]
-        return trials.join(scores).join(pd.DataFrame(view.results.settings), rsuffix="_setting")
+        return trials.join(scores).join(pd.DataFrame(view.results.settings))
 
     def sql(self, query: str) -> pd.DataFrame:
         """Return the result of a read-only query on the store."""

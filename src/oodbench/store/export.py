@@ -47,7 +47,9 @@ def rerun_spec(trial: pd.Series) -> dict[str, Any]:
         return {"name": params[kind]["name"]} | label | params[kind]
 
     held_out = list(trial.held_out) if pd.api.types.is_list_like(trial.held_out) else []
-    dataset = entry("dataset") | ({"test": held_out} if held_out else {})
+    # Domains that are held out together are one item of `test`.
+    test = {"test": [held_out] if len(held_out) > 1 else held_out} if held_out else {}
+    dataset = entry("dataset") | test
     return {
         "name": f"trial-{trial.trial_id}",
         "seeds": [int(trial.seed)],

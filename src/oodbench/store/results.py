@@ -29,7 +29,7 @@ WITH domains AS (
     WHERE role = 'train' AND domain IS NOT NULL
     UNION SELECT dataset, unnest(held_out) FROM cells
 ), runs AS (
-    SELECT trials.*, held_out, id_metric, auxiliary,
+    SELECT trials.*, held_out, id_metric,
            coalesce(json_extract(params, ['optimizer', 'algorithm'])::VARCHAR, '') AS settings
     FROM trials JOIN cells USING (cell_id) WHERE status = 'done'
 ), needed AS (
@@ -41,7 +41,7 @@ WITH domains AS (
            other.trial_id, other.final_stage AS stage, other.id_metric AS metric,
            domain || '/in' AS split
     FROM needed
-    LEFT JOIN (SELECT *, list_sort(held_out) AS pair FROM runs WHERE auxiliary) other
+    LEFT JOIN (SELECT *, list_sort(held_out) AS pair FROM runs) other
     USING (dataset, model, algorithm, optimizer, variant, seed, number, settings, pair)
 )
 """

@@ -1,5 +1,7 @@
 """ID against OOD scores, a point per trial."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,14 +14,13 @@ from oodbench.analysis.labels import count
 from oodbench.analysis.statistics import line
 from oodbench.report.plots import Plot
 from oodbench.report.plots.sheet import Panel, Sheet, dots, label_scores, optimizer_legend
-from oodbench.report.plots.style import FAINT, INK
+from oodbench.report.plots.style import DIAGONAL, INK
 from oodbench.report.tables.shape import clipping
 from oodbench.report.view import View
 from oodbench.store.results import LABELS
 
 _COLUMNS = [*LABELS, "seed", "trial_id", "step", "id_score", "ood_score"]
-_DIAGONAL = {"color": FAINT, "linestyle": (0, (4, 3)), "linewidth": 0.8}
-_FIT = {"color": INK, "linewidth": 1.1}
+_FIT: dict[str, Any] = {"color": INK, "linewidth": 1.1}
 _TICKS = [50, 90, 10, 99, 1, 70, 30, 99.9, 0.1, 80, 20, 95, 5, 98, 2, 60, 40, 99.99, 0.01]
 
 
@@ -29,7 +30,7 @@ def probit(view: View) -> Plot:
     def draw(plot: Plot) -> Figure:
         legend = optimizer_legend(view, points) | {
             "linear fit": Line2D([], [], **_FIT),
-            "OOD = ID": Line2D([], [], **_DIAGONAL),
+            "OOD = ID": Line2D([], [], **DIAGONAL),
         }
         sheet = Sheet(view, plot, (2.7, 2.7), legend=legend)
         for panel in sheet:
@@ -53,7 +54,7 @@ def scatter(view: View) -> Plot:
     points = view.scored()
 
     def draw(plot: Plot) -> Figure:
-        legend = optimizer_legend(view, points) | {"OOD = ID": Line2D([], [], **_DIAGONAL)}
+        legend = optimizer_legend(view, points) | {"OOD = ID": Line2D([], [], **DIAGONAL)}
         sheet = Sheet(view, plot, (2.7, 2.7), legend=legend)
         for panel in sheet:
             axes = _cloud(sheet, panel, "id_score", "ood_score")
@@ -75,7 +76,7 @@ def _cloud(sheet: Sheet, panel: Panel, x: str, y: str) -> Axes:
         look = sheet.looks[optimizer]
         axes.plot(part[x], part[y], color=look.colour, marker=look.marker, **dots(len(rows)))
     axes.set(xlim=_limits(rows[x], 0.05), ylim=_limits(rows[y], 0.17))
-    axes.axline((0, 0), slope=1, zorder=1, **_DIAGONAL)
+    axes.axline((0, 0), slope=1, zorder=1, **DIAGONAL)
     return axes
 
 

@@ -22,7 +22,7 @@ from oodbench.report.plots import Plot
 from oodbench.report.plots.style import INK, looks
 from oodbench.report.view import View
 
-MAX_AXES = 12  # on one page
+MAX_PANELS, MAX_AXES = 12, 24  # on one page
 _LEFT, _RIGHT, _ABOVE, _BELOW = 0.58, 0.16, 0.1, 0.5
 _LINE = 0.135
 
@@ -53,7 +53,7 @@ class Sheet:
         self.view, self.parts = view, parts
         self.looks = looks(view.results.optimizers)
         panels = list(groups(plot.data, PANEL))
-        per_page = max(1, MAX_AXES // len(parts))
+        per_page = min(MAX_PANELS, max(1, MAX_AXES // len(parts)))
         pages, page = math.ceil(len(panels) / per_page), view.options.page
         if page > pages:
             raise UserError(f"There is no --page {page}: this plot has {pages}.")
@@ -89,7 +89,9 @@ class Sheet:
 
         width = self.columns * self.pitch[0] + margin
         title = textwrap.wrap(
-            f"{plot.title}: {shared}" if shared else plot.title, int(12.5 * width) - 4
+            f"{plot.title}: {shared}" if shared else plot.title,
+            int(12.5 * width) - 4,
+            break_on_hyphens=False,
         )
         caption = textwrap.wrap(" ".join([*plot.notes, *plot.remarks]), int(19.5 * (width - 0.2)))
         legend = legend or {}
@@ -140,8 +142,10 @@ class Sheet:
 
     def write(self, left: float, top: float, lines: Sequence[str], **style: Any) -> None:
         where = self.figure.dpi_scale_trans
-        style = {"color": INK, "va": "top", "transform": where} | style
-        self.figure.text(left, self.height - top, "\n".join(lines), **style)
+        style.setdefault("color", INK)
+        self.figure.text(
+            left, self.height - top, "\n".join(lines), va="top", transform=where, **style
+        )
 
 
 def optimizer_legend(view: View, data: pd.DataFrame, lines: bool = False) -> dict[str, Artist]:

@@ -14,7 +14,7 @@ from oodbench.analysis import ranges, shape
 from oodbench.errors import suggest
 from oodbench.report.plots import Plot
 from oodbench.report.plots.sheet import Sheet, label_scores
-from oodbench.report.plots.style import FAINT, INK, Look, looks
+from oodbench.report.plots.style import DIAGONAL, FAINT, INK, Look, looks
 from oodbench.report.view import NothingToShowError, View
 
 _LEARNING_RATE = "optimizer.lr"
@@ -36,7 +36,7 @@ def bins(view: View) -> Plot:
                 turn = 90 if len(by_optimizer) > 2 else 0
                 for x, y, n in zip(left + width / 2, rows.ood_score, rows.trials, strict=True):
                     axes.text(x, y + 0.012, n, rotation=turn, ha="center", va="bottom", fontsize=5)
-            axes.plot([0, 1], [0, 1], color=FAINT, linestyle=(0, (4, 3)), linewidth=0.8, zorder=0.6)
+            axes.plot([0, 1], [0, 1], zorder=0.6, **DIAGONAL)
             axes.set(xlim=(0, 1), ylim=(0, 1.06), xticks=np.linspace(0, 1, shape.BINS + 1))
             label_scores(axes.xaxis, "ID", True)
             label_scores(axes.yaxis, "Mean OOD", True)
