@@ -44,6 +44,20 @@ class Search:
         return hash(repr(self))
 
 
+class OnlyWith:
+    """Marks a setting that matters only beside other values: `OnlyWith(solver="adam")`."""
+
+    def __init__(self, **values: Any) -> None:
+        self.values = values
+
+
+@dataclass(frozen=True)
+class NoEffect:
+    """Marks a setting that is not meant to change results, such as a number of threads."""
+
+    reason: str
+
+
 class FolderOrName:
     """Marks text that names a folder beside the spec or, failing that, a hub's entry."""
 

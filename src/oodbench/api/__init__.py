@@ -13,7 +13,7 @@ from oodbench.data.splits import Split, domain_splits
 from oodbench.errors import UserError
 from oodbench.metrics import group_quantile
 from oodbench.protocol import Protocol, Train
-from oodbench.settings import HubName, Search, Steps
+from oodbench.settings import HubName, NoEffect, OnlyWith, Search, Steps
 
 __all__ = [
     "Algorithm",
@@ -26,7 +26,9 @@ __all__ = [
     "Inputs",
     "Model",
     "Network",
+    "NoEffect",
     "Objective",
+    "OnlyWith",
     "Optimizer",
     "Outputs",
     "Penalized",

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from oodbench import registry
 from oodbench.protocol import Train
-from oodbench.settings import Plugin, Search, Settings, Steps
+from oodbench.settings import OnlyWith, Plugin, Search, Settings, Steps
 
 
 def describe(name: str) -> str:
@@ -31,6 +31,8 @@ def _lines(title: str, cls: type[Settings]) -> Iterator[str]:
             line += f"  (one of {', '.join(map(_value, get_args(field.annotation)))})"
         for search in (m for m in field.metadata if isinstance(m, Search)):
             line += f"  (searched: {_range(search)})"
+        for beside in (m for m in field.metadata if isinstance(m, OnlyWith)):
+            line += f"  (only with {_value(beside.values).strip('{ }')})"
         yield line
         if field.description:
             yield textwrap.indent(textwrap.fill(field.description, 90), " " * 6)

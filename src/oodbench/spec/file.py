@@ -62,15 +62,20 @@ def read_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
         table = {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise UserError(f"this is not valid TOML in UTF-8: {error}") from None
+    try:
+        return Spec.model_validate(with_overrides(table, overrides))
+    except ValidationError as error:
+        raise UserError(_explain(error)) from None
+
+
+def with_overrides(table: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Apply `KEY=VALUE` overrides to a table, and return it."""
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"--set {override} needs the form KEY=VALUE.")
         _assign(table, key.strip().split("."), _parse(text.strip()), override)
-    try:
-        return Spec.model_validate(table)
-    except ValidationError as error:
-        raise UserError(_explain(error)) from None
+    return table
 
 
 def reason(error: ValidationError) -> str:
