@@ -92,12 +92,19 @@ def _check_models(cell: Cell, raw: Path, seed: int, checked: set[str]) -> None:
 
 def _check_cell(cell: Cell, facts: Facts) -> None:
     params = cell.params()
-    registry.build("algorithm", params["algorithm"]).check(facts.task)
+    algorithm = registry.build("algorithm", params["algorithm"])
+    algorithm.check(facts.task)
     validates = any(split["role"] == "val" and split["size"] for split in facts.splits)
     if cell.searched and not validates:
         raise UserError(
             "a search needs validation rows, and this dataset has none. "
             'Hold some out of training, or set search.name = "none".'
+        )
+    if not validates and (algorithm.validation_share() or params["train"]["average"] == "swad"):
+        needy = cell.labels["algorithm"] if algorithm.validation_share() else "swad"
+        raise UserError(
+            f'"{needy}" needs validation rows, and this dataset has none. '
+            f"To hold some out of training, see: oodbench show {params['dataset']['name']}"
         )
     if params["train"]["precision"] != "auto":
         optimizer = registry.load("optimizer", params["optimizer"]["name"])
