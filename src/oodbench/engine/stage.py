@@ -83,6 +83,9 @@ class Stage:
         self.net.train()
         save_at = time.monotonic() + save_every
         for batch in self.sampler.batches(range(self._next_step, self.total), self.hardware.device):
+            if batch.step == self.stepper.objective.penalty_from:
+                # SWAD would otherwise end its valley here, and keep a model with no penalty.
+                self.average = make_average(self.net, self.train)
             self._loss_sum += self.stepper(batch)
             self._next_step = batch.step + 1
             if self.average:
