@@ -1,3 +1,37 @@
+"""`oodbench check`."""
+
+from typing import Annotated
+
 import typer
 
+from oodbench.cli.options import DataOption, data_folder
+from oodbench.errors import UserError
+
 app = typer.Typer()
+
+
+@app.command()
+def check(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A plugin's name.")],
+    data: DataOption = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Give it a setting, as in path=rows.csv."),
+    ] = None,
+) -> None:
+    """Test a plugin: it learns, repeats, resumes, and each setting has an effect."""
+    from oodbench import registry
+    from oodbench.spec.file import with_overrides
+
+    entries, settings = registry.find_any(name), with_overrides({}, overrides or ())
+
+    from oodbench.testing import findings
+
+    failed = []
+    for entry in entries:
+        print(f"{name} ({entry.kind}, from {entry.package})", flush=True)
+        for finding in findings(entry.kind, name, settings, data_folder(data)):
+            print(finding, flush=True)
+            failed += [finding.check] if finding.status == "fail" else []
+    if failed:
+        raise UserError(f'"{name}" failed: {"; ".join(failed)}.')

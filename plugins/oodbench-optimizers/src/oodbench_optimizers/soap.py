@@ -1,0 +1,40 @@
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from oodbench.api import Network, Optimizer, Search
+
+
+class SOAP(Optimizer):
+    """AdamW in the eigenbasis of Shampoo's preconditioner (Vyas et al., 2025)."""
+
+    adaptive: ClassVar[bool] = True
+
+    lr: Annotated[float, Field(gt=0), Search(1e-5, 1e-2, log=True)] = 3e-3
+    """η, the learning rate."""
+    weight_decay: Annotated[float, Field(ge=0), Search(1e-4, 1, log=True)] = 0.01
+    """λ: each step multiplies θ by 1 − ηλ."""
+    beta1: Annotated[float, Field(ge=0, lt=1), Search(0.8, 0.99)] = 0.95
+    """β₁, the decay of the mean gradient."""
+    beta2: Annotated[float, Field(ge=0, lt=1), Search(0.9, 0.999)] = 0.95
+    """β₂, the decay of the mean square and of the preconditioner."""
+    eps: PositiveFloat = 1e-8
+    """ε, added outside the root."""
+    refresh_every: PositiveInt = 10
+    """Steps between updates of the eigenbasis."""
+    max_dim: PositiveInt = 10_000
+    """A longer side of a weight, such as a vocabulary, is not rotated."""
+
+    def build(self, net: Network) -> torch.optim.Optimizer:
+        from pytorch_optimizer import SOAP
+
+        return SOAP(
+            net.parameters(),
+            self.lr,
+            (self.beta1, self.beta2),
+            weight_decay=self.weight_decay,
+            precondition_frequency=self.refresh_every,
+            max_precondition_dim=self.max_dim,
+            eps=self.eps,
+        )

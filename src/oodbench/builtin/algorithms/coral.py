@@ -1,0 +1,40 @@
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from oodbench.api import Algorithm, Batch, Network, Objective, Outputs, Rows, Run, Search, Task
+from oodbench.builtin.algorithms.comparing import train_across_envs
+
+
+class CORAL(Algorithm):
+    """Match the mean and covariance of features across environments (Sun and Saenko, 2016)."""
+
+    weight: Annotated[float, Field(ge=0), Search(0.1, 10, log=True)] = 1.0
+    """γ, the penalty's weight."""
+
+    def fit(self, run: Run, data: Rows) -> Network:
+        return train_across_envs(run, data, AlignedRisk(run.task, self.weight))
+
+
+class AlignedRisk(Objective):
+    def __init__(self, task: Task, weight: float) -> None:
+        super().__init__(task)
+        self.weight = weight
+
+    def forward(self, net: Network, batch: Batch) -> Tensor:
+        out = Outputs.of(self.task, net, batch)
+        risk = batch.env_means(out.losses).mean()
+        if len(batch.env_ids) == 1:
+            return risk
+        means = batch.env_means(out.features)
+        centred = out.features - batch.members.T @ means
+        shares = batch.members / (batch.members.sum(1, keepdim=True) - 1).clamp(min=1)
+        covariances = (shares[:, None] * centred.T) @ centred
+        return risk + self.weight * (_mean_distance(means) + _mean_distance(covariances))
+
+
+def _mean_distance(values: Tensor) -> Tensor:
+    """Return the mean squared difference of [environments, ...], over all pairs and entries."""
+    envs = len(values)
+    return 2 * envs / (envs - 1) * (values - values.mean(0)).square().mean()

@@ -1,0 +1,63 @@
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from oodbench.api import Algorithm, Batch, Network, Objective, Rows, Run, Search, Task
+from oodbench.builtin.algorithms.comparing import train_across_envs
+
+
+class Mixup(Algorithm):
+    """Train on blends of examples from two environments (Zhang et al., 2018; Yan et al., 2020).
+
+    Images and vectors are blended as inputs, and texts as features.
+    """
+
+    alpha: Annotated[float, Field(gt=0), Search(0.1, 10, log=True)] = 0.2
+    """α: an example's share of its blend is drawn from Beta(α, α)."""
+
+    def fit(self, run: Run, data: Rows) -> Network:
+        seed = int(run.rng.integers(2**63))
+        return train_across_envs(run, data, MixedRisk(run.task, self.alpha, seed))
+
+
+class MixedRisk(Objective):
+    def __init__(self, task: Task, alpha: float, seed: int) -> None:
+        super().__init__(task)
+        self.alpha, self.seed = alpha, seed
+
+    def forward(self, net: Network, batch: Batch) -> Tensor:
+        partner, share = self._draw(batch)
+        if isinstance(batch.x, Tensor) and batch.x.is_floating_point():
+            logits = net(_blend(batch.x, partner, share))
+        else:
+            logits = net.head(_blend(net.features(batch.x), partner, share))
+        own, other = (self.task.losses(logits, y) for y in (batch.y, batch.y[partner]))
+        return batch.env_means(other.lerp(own, share)).mean()
+
+    def _draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return each row's partner, from the next environment of a random cycle, and its share.
+
+        The draws depend on the step alone, so both of SAM's passes see the same blends.
+        """
+        rng, envs = np.random.default_rng([self.seed, batch.step]), len(batch.env_ids)
+        cycle = rng.permutation(envs)
+        by_env = (
+            np.roll(cycle, -1)[np.argsort(cycle)],
+            rng.integers(2**31, size=envs),  # so that a full batch meets new partners each step
+            rng.beta(self.alpha, self.alpha, envs).astype(np.float32),
+        )
+        other, shift, share = (
+            torch.from_numpy(values).to(batch.env.device, non_blocking=True)[batch.env]
+            for values in by_env
+        )
+        sizes = batch.members.sum(1).long()
+        position = (sizes.cumsum(0) - sizes)[other] + (batch.ranks() + shift) % sizes[other]
+        return batch.env.argsort(stable=True)[position], share
+
+
+def _blend(values: Tensor, partner: Tensor, share: Tensor) -> Tensor:
+    share = share.to(values.dtype).view(-1, *[1] * (values.ndim - 1))
+    return values.index_select(0, partner).lerp(values, share)

@@ -1,0 +1,203 @@
+"""Checking a dataset, on its real files."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from oodbench.api import Array, Dataset, Rows, Split, Task
+from oodbench.engine.workload import Workload, load_workload
+from oodbench.errors import UserError
+from oodbench.hashing import digest
+from oodbench.testing.effects import check_effects
+from oodbench.testing.findings import (
+    DETERMINISTIC,
+    DISJOINT,
+    EFFECTIVE,
+    LEARNS,
+    RESUMES,
+    WELL_FORMED,
+    Finding,
+    Verdict,
+    explain,
+    judge,
+)
+from oodbench.testing.subject import Changes, Subject
+from oodbench.testing.trials import PROBE_MODEL, Trial, check_repeats, unrepeatable
+
+_FITTED, _UNSEEN, _SCORED = 1024, 512, 16  # rows
+_ENOUGH_UNSEEN = 100
+
+
+def check_dataset(subject: Subject, raw: Path) -> Iterator[Finding]:
+    dataset: Dataset = subject.build()
+    try:
+        dataset.fetch(raw)
+        splits = list(dataset.prepare(raw, 0))
+    except UserError:
+        raise  # the user's files are at fault, and not the plugin
+    except Exception as error:
+        yield Finding(WELL_FORMED, "fail", explain(error))
+        return
+    yield (form := judge(WELL_FORMED, lambda: _check_form(dataset, splits)))
+    if form.status == "fail":
+        return
+    yield judge(DISJOINT, lambda: _check_disjoint([s for s in splits if s.role != "extra"]))
+    trials: list[Trial] = []
+
+    def learn() -> Verdict:
+        trial, unseen = _small_trial(subject, splits, raw)
+        trials.append(trial)
+        return _check_learning(trial, unseen)
+
+    yield judge(LEARNS, learn)
+
+    def observe(changes: Changes) -> str:
+        changed = subject.build(changes)
+        changed.fetch(raw)
+        return _identity(changed, list(changed.prepare(raw, 0)))
+
+    def prepare_again() -> Verdict:
+        if observe({}) == _identity(dataset, splits):
+            return "pass", ""
+        return "fail", (
+            "one seed gave different data twice. `prepare` may draw only from its seed, and "
+            "augmentation only from the generator that `load` is given."
+        )
+
+    if (again := judge(DETERMINISTIC, prepare_again)).status == "fail":
+        yield from (again, unrepeatable(RESUMES), unrepeatable(EFFECTIVE))
+        return
+    yield from check_repeats(trials[0]) if trials else [again, unrepeatable(RESUMES)]
+    yield judge(EFFECTIVE, lambda: check_effects(subject, [observe], None))
+
+
+def _check_form(dataset: Dataset, splits: list[Split]) -> Verdict:
+    task, problems = dataset.task(), []
+    names = Counter(split.name for split in splits)
+    problems += [f'two splits are named "{name}"' for name, count in names.items() if count > 1]
+    if not any(split.role == "train" and len(split.rows) for split in splits):
+        problems.append("there are no training rows")
+    for domain in sorted(set(dataset.domains()) - {split.domain for split in splits}):
+        problems.append(f'no split has the domain "{domain}", so holding it out would do nothing')
+    for split in (split for split in splits if len(split.rows)):
+        problems += [f'"{split.name}" has {fault}' for fault in _misfits(task, split.rows)]
+    if problems:
+        return "fail", "\n".join(problems)
+    return "pass", f"{sum(len(split.rows) for split in splits):,} rows in {len(splits)} splits"
+
+
+def _misfits(task: Task, rows: Rows) -> Iterator[str]:
+    x, targets = _sample(rows, None), rows.targets
+    if task.shape and isinstance(x, torch.Tensor) and x.shape[1:] != task.shape:
+        yield f"inputs of shape {tuple(x.shape[1:])}, and the task says {task.shape}"
+    if not np.isfinite(targets).all():
+        yield "targets that are not finite"
+    elif task.classes and not 0 <= targets.min() <= targets.max() < task.classes:
+        yield f"labels from {targets.min()} to {targets.max()}, for {task.classes} classes"
+
+
+def _check_disjoint(splits: list[Split]) -> Verdict:
+    """Compare splits that differ in role or domain, by position and, for arrays, by content."""
+    contents = [_contents(split.rows) for split in splits]
+    problems = []
+    for (a, in_a), (b, in_b) in combinations(zip(splits, contents, strict=True), 2):
+        if (a.role, a.domain) == (b.role, b.domain):
+            continue
+        shared = _copies(in_a, in_b)
+        if a.rows.inputs.fingerprint == b.rows.inputs.fingerprint:
+            shared = len(np.intersect1d(a.rows.index, b.rows.index)) or shared
+        if shared:
+            problems.append(f'"{a.name}" ({a.role}) and "{b.name}" ({b.role}) share {shared} rows')
+    return ("fail", "\n".join(problems)) if problems else ("pass", "")
+
+
+def _contents(rows: Rows) -> Counter[int]:
+    if not isinstance(rows.inputs, Array):
+        return Counter()
+    values = rows.inputs.values.numpy()
+    return Counter(hash(values[position].tobytes()) for position in np.unique(rows.index))
+
+
+def _copies(first: Counter[int], second: Counter[int]) -> int:
+    """Count rows with a twin in the other split, if chance does not explain them.
+
+    Discrete inputs repeat by chance, but then as often within a split as between two.
+    """
+    small, large = sorted((first, second), key=Counter.total)
+    shared = sum(count for content, count in small.items() if content in large)
+    twins = sum(count for count in large.values() if count > 1) / max(large.total(), 1)
+    return shared if shared > (2 * twins + 0.02) * small.total() + 2 else 0
+
+
+def _small_trial(subject: Subject, splits: list[Split], raw: Path) -> tuple[Trial, Rows]:
+    """Return a trial on a sample of every split, and training rows that it does not see."""
+    dataset: Dataset = subject.build()
+    protocol, domains = dataset.protocol(), dataset.domains()
+    held_out = [protocol.test if protocol.test in domains else domains[0]] if domains else []
+    # A protocol's own model for images or text may be huge, and may need a download.
+    x = _sample(next(split.rows for split in splits if len(split.rows)), None)
+    generic = isinstance(x, list) or (isinstance(x, torch.Tensor) and x.ndim == 4)
+    model = PROBE_MODEL if generic else Subject.resolve("model", protocol.model).settings()
+    parts = {"dataset": subject.settings(), "model": model}
+    whole = load_workload(parts, held_out, raw, 0)
+    rng = np.random.default_rng(0)
+    train = whole.train[rng.permutation(len(whole.train))]
+    unseen = min(_UNSEEN, len(train) // 3)
+    scored = (replace(s, rows=s.rows[rng.permutation(len(s.rows))[:_SCORED]]) for s in whole.splits)
+    workload = Workload(whole.task, tuple(scored), train[unseen:][:_FITTED], whole.fingerprint)
+    return Trial(workload, 6, parts), train[:unseen]
+
+
+def _check_learning(trial: Trial, unseen: Rows) -> Verdict:
+    """A tiny model must generalise on arrays. On photographs or prose it need only fit."""
+    task = trial.workload.task
+    generalises = isinstance(unseen.inputs, Array) and len(unseen) >= _ENOUGH_UNSEEN
+    for steps in (40, 400):
+        outcome = replace(trial, steps=steps).run()
+        if generalises:
+            outputs = outcome.trainer.predict(outcome.final.net, unseen)
+            if _beats_chance(task, outputs, unseen):
+                score = task.scores(outputs, unseen).mean()
+                return "pass", f"{task.metric} {score:.2f} on unseen rows, in {steps} steps"
+            continue
+        first, *_, last = (c["metrics"]["train"]["loss"] for c in outcome.final.history.checkpoints)
+        if last < 0.95 * first:
+            return "pass", f"the training loss fell from {first:.3g} to {last:.3g} in {steps} steps"
+    if generalises:
+        return "fail", (
+            "on unseen training rows, predictions fit the targets no better than they fit "
+            "shuffled ones. Do inputs and targets line up?"
+        )
+    return "fail", f"the training loss went from {first:.3g} to {last:.3g}"
+
+
+def _beats_chance(task: Task, outputs: torch.Tensor, rows: Rows) -> bool:
+    """Tell whether the true targets give a lower loss than each of 200 shuffles of them."""
+    rng = np.random.default_rng(0)
+    true, *shuffled = (
+        task.losses(outputs, torch.from_numpy(targets)).mean().item()
+        for targets in [rows.targets, *(rng.permutation(rows.targets) for _ in range(200))]
+    )
+    return true < min(shuffled) - 1e-5 * abs(true)
+
+
+def _identity(dataset: Dataset, splits: Sequence[Split]) -> str:
+    parts: list[Any] = [repr(dataset.task()), repr(dataset.protocol()), list(dataset.domains())]
+    for split in (split for split in splits if len(split.rows)):
+        rows = split.rows
+        parts += [split.name, split.role, split.domain, rows.inputs.fingerprint]
+        parts += [rows.index, rows.targets, rows.env, dict(rows.columns)]
+        for rng in (None, np.random.default_rng(0) if rows.inputs.augments else None):
+            x = _sample(rows, rng)
+            parts.append(x.numpy() if isinstance(x, torch.Tensor) else isinstance(x, list) and x)
+    return digest(parts)
+
+
+def _sample(rows: Rows, rng: np.random.Generator | None) -> Any:
+    return rows.inputs.finish(rows.inputs.load(rows.index[:8], rng), torch.device("cpu"))

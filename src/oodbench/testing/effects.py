@@ -1,0 +1,116 @@
+"""Checking that each setting changes something."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import EnumMeta
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from oodbench import registry
+from oodbench.engine.evaluation import DivergedError
+from oodbench.errors import UserError
+from oodbench.settings import NoEffect, OnlyWith, Search, Steps
+from oodbench.testing.findings import Verdict, explain
+from oodbench.testing.subject import Changes, Subject
+
+Observe = Callable[[Changes], str]
+"""From changed settings to a hash of what comes of them."""
+
+
+def check_effects(subject: Subject, observers: Sequence[Observe], steps: int | None) -> Verdict:
+    """Try other values of each setting, until one of them changes what an observer sees."""
+    settings = subject.settings(steps=steps)
+
+    @cache
+    def seen(observe: Observe, changes: "_Hashable") -> str:
+        subject.build(changes)
+        try:
+            return observe(changes)
+        except DivergedError:
+            return "diverged"
+
+    effective, faults, notes = [], [], []
+    for key, field in registry.load(subject.kind, settings["name"]).model_fields.items():
+        if marks := [mark for mark in field.metadata if isinstance(mark, NoEffect)]:
+            notes.append(f"{key} is not meant to: {marks[0].reason}")
+            continue
+        pairs, same, errors = list(_pairs(subject.kind, settings, key)), [], []
+        for observe, (base, changed) in ((o, pair) for o in observers for pair in pairs):
+            try:
+                if seen(observe, _Hashable(changed)) != seen(observe, _Hashable(base)):
+                    effective.append(key)
+                    break
+                same.append(_words(changed))
+            except UserError:
+                pass  # not a valid value here
+            except Exception as error:
+                errors.append(f"{_words(changed)} fails with {explain(error)}")
+        else:
+            if errors:
+                faults.append(errors[0])
+            elif same:
+                faults.append(
+                    f"{key} changes nothing (tried {'; '.join(dict.fromkeys(same))}). If it "
+                    "matters only beside another setting's value, mark it with OnlyWith."
+                )
+            else:
+                notes.append(f"{key} was not tried: no other valid value is known")
+    if faults:
+        return "fail", "\n".join(faults)
+    return "pass", "\n".join(filter(None, [", ".join(effective), *notes]))
+
+
+class _Hashable(dict[str, Any]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
+
+
+def _pairs(kind: str, settings: Mapping[str, Any], key: str) -> Iterator[tuple[Changes, Changes]]:
+    """Yield two sets of changes that differ only in `key`, or within it if it holds a plugin."""
+    cls = registry.load(kind, settings["name"])
+    field = cls.model_fields[key]
+    beside = {k: v for m in field.metadata if isinstance(m, OnlyWith) for k, v in m.values.items()}
+    if nested := registry.nested_kind(cls, key):
+        for inner in registry.load(nested, settings[key]["name"]).model_fields:
+            for pair in _pairs(nested, settings[key], inner):
+                base, changed = ({f"{key}.{k}": v for k, v in side.items()} for side in pair)
+                yield beside | base, beside | changed
+        return
+    values = {repr(value): value for value in _other_values(field, settings[key])}
+    yield from ((beside, beside | {key: v}) for v in values.values() if v != settings[key])
+
+
+def _other_values(field: FieldInfo, now: Any) -> Iterator[Any]:
+    """Yield guesses, the cheaper ones first. Invalid ones are weeded out later."""
+    yield from field.examples or ()
+    for search in (mark for mark in field.metadata if isinstance(mark, Search)):
+        if search.choices is not None:
+            yield from search.choices
+        else:
+            yield from [search.low] if isinstance(search.high, Steps) else [search.low, search.high]
+    yield from _by_type(field.annotation, now)
+    if isinstance(now, list):
+        yield now[:-1]
+        yield [value / 2 if isinstance(value, float) else value for value in now[::-1]]
+
+
+def _by_type(annotation: Any, now: Any) -> Iterator[Any]:
+    number = now if isinstance(now, int | float) and now else 2
+    if get_origin(annotation) is Literal:
+        yield from get_args(annotation)
+    elif isinstance(annotation, EnumMeta):
+        yield from (member.value for member in annotation)  # type: ignore[var-annotated]
+    elif annotation is bool:
+        yield from (False, True)
+    elif annotation is int:
+        yield from (int(number) // 2, 1, 2, 0, int(number) + 1, 2 * int(number))
+    elif annotation is float:
+        yield from (number / 2, number / 1000, number * 10, 0.1, 0.0)
+    elif get_origin(annotation) not in (list, tuple, dict):
+        for member in get_args(annotation):  # of a union, or of an Annotated
+            yield from _by_type(member, now)
+
+
+def _words(changes: Changes) -> str:
+    return ", ".join(f"{key} = {value!r}" for key, value in changes.items())
