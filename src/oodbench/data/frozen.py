@@ -66,7 +66,7 @@ def _compute(inputs: Inputs, backbone: Callable[[], nn.Module], folder: Path) ->
         torch.default_generator.manual_seed(0)
         net = backbone().to(device).eval()
     order = inputs.order(np.arange(len(inputs)))
-    size = 128 if device.type == "cuda" else 16
+    size = 128 if device.type == "cuda" else 8
     chunks = np.split(order, range(size, len(order), size))
     batches = ahead(lambda index: inputs.load(index, None), chunks)
     bar = progress(None, "Computing features", " rows", len(inputs))

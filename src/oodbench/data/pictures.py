@@ -2,18 +2,24 @@
 
 import io
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps
+from pydantic import Field
 
 from oodbench.data.augment import Augment
+from oodbench.errors import UserError
 
 ImageFile.LOAD_TRUNCATED_IMAGES = True  # VLCS has such files
 
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+
+ImageSize = Annotated[int, Field(ge=8, le=2048)]
 
 _LARGEST_ZOOM = 1.5
 
@@ -84,17 +90,40 @@ def subfolders(folder: Path) -> list[str]:
         return sorted(entry.name for entry in entries if entry.is_dir() and _visible(entry.name))
 
 
-def list_images(root: Path, folder: str) -> list[str]:
-    """Return the images anywhere under `folder`, relative to `root`, in ImageFolder's order."""
+def list_classes(
+    root: Path, folder: str, classes: Sequence[str], extensions: tuple[str, ...] = EXTENSIONS
+) -> tuple[NDArray, NDArray]:
+    """List `root`/`folder`/class/…/image in the order of torchvision's ImageFolder.
+
+    Returns the paths relative to `root`, and the position in `classes` of each one's class.
+    """
+    present = set(subfolders(root / folder))
+    groups = [
+        _list_images(root, f"{folder}/{name}", extensions) if name in present else []
+        for name in classes
+    ]
+    if not any(groups):
+        raise UserError(
+            f"{root / folder} has no images in class folders. Lay it out as class/image, "
+            f"with files that end in {', '.join(extensions)}."
+        )
+    names = np.array([name for group in groups for name in group], object)
+    return names, np.repeat(np.arange(len(classes)), [len(group) for group in groups])
+
+
+def _list_images(root: Path, folder: str, extensions: tuple[str, ...]) -> list[str]:
     found = []
     for parent, folders, files in os.walk(root / folder, _refuse, followlinks=True):
+        place = Path(parent)
+        if place.is_symlink() and place.parent.resolve().is_relative_to(place.resolve()):
+            raise UserError(f"{place} links to a folder that holds it. Remove the link.")
         folders[:] = filter(_visible, folders)
-        found.append((Path(parent).relative_to(root).as_posix(), files))
+        found.append((place.relative_to(root).as_posix(), files))
     return [
         f"{parent}/{name}"
         for parent, files in sorted(found)
         for name in sorted(files)
-        if _visible(name) and name.lower().endswith(EXTENSIONS)
+        if _visible(name) and name.lower().endswith(extensions)
     ]
 
 
