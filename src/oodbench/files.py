@@ -22,6 +22,12 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def file_stamp(path: Path) -> tuple[str, int, int]:
+    """Return what changes when a file is rewritten or replaced, without reading it."""
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
 def is_disk_full(error: BaseException | None) -> bool:
     """Tell whether a full disk or quota is behind an error, however a library wrapped it."""
     if error is None:

@@ -91,5 +91,7 @@ class Protocol:
     """Sets `train.batch_size` to this many rows for each training domain."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Other plugins' defaults, by name: `{"adam": {"lr": 5e-5}}`. Their ranges still hold."""
+    when_frozen: Mapping[str, Mapping[str, Any]] | None = None
+    """Replaces `defaults` for a model with `frozen = true`, whose head needs a higher rate."""
     when_searching: Mapping[str, Any] = field(default_factory=dict)
     """The dataset's own defaults under a search, such as a share held out for validation."""

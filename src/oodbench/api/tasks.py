@@ -72,6 +72,10 @@ class Task(ABC):
         """Return a checkpoint's further metrics, computed from other splits or the weights."""
         return {}
 
+    def fitted(self, train: Rows) -> "Task":
+        """Return the task for these training rows, for example with its loss on their scale."""
+        return self
+
     def adapt(self, net: Network, train: Rows) -> Network:
         """Fit a new network to the training rows, for example by standardising its inputs."""
         return net

@@ -82,7 +82,8 @@ def _workload(
     for split in splits:
         if split.name in (task.val.splits or ()) and split.role != "val":
             raise UserError(f'Dataset "{name}" selects on "{split.name}", a {split.role} split.')
-    return Workload(task, tuple(splits), Rows.concat(training), fingerprint)
+    train = Rows.concat(training)
+    return Workload(task.fitted(train), tuple(splits), train, fingerprint)
 
 
 @lru_cache(maxsize=2)
