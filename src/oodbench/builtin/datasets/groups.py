@@ -1,14 +1,15 @@
 """Tasks that are scored by their worst group.
 
-A dataset names its groups in the task, and gives its rows a column `group`: [rows] of positions
-among those names or, where groups overlap, a [rows, groups] mask. Methods that train or refit by
-group read `Rows.env`, which is the dataset's to set.
+A dataset names its groups in the task, and gives its rows a column `group` of positions among
+those names. Where groups overlap it gives a mask for each instead, under the group's name. Methods
+that train or refit by group read `Rows.env`, which is the dataset's to set.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from oodbench.api import Classification, Regression, Rows, Score, Split, Task
@@ -27,12 +28,16 @@ class Grouped(Task):
 
     def group_scores(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
         """Return the metric of each group that has rows, by name."""
-        means = group_means(self.scores(outputs, rows), rows.columns["group"], len(self.groups))
+        means = group_means(
+            self.scores(outputs, rows), _members(rows, self.groups), len(self.groups)
+        )
         return {self.groups[group]: mean for group, mean in means.items()}
 
     def metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
-        scores = self.group_scores(outputs, rows)
         metrics = super().metrics(outputs, rows)
+        if not self.groups:
+            return metrics
+        scores = self.group_scores(outputs, rows)
         metrics["empty_groups"] = len(self.groups) - len(scores)
         if scores:
             worst = np.min if self.higher_is_better else np.max  # unlike `min`, these keep a NaN
@@ -59,11 +64,17 @@ def with_empty_groups(splits: Iterable[Split], names: Sequence[str]) -> Iterator
     """
     for split in splits:
         yield split
-        if not len(split.rows):
+        if not names or not len(split.rows):
             continue
-        sizes = group_sizes(split.rows.columns["group"], len(names))
+        sizes = group_sizes(_members(split.rows, names), len(names))
         lacking = [f"group {names[group]}" for group in np.flatnonzero(sizes == 0)]
         if len(lacking) > _LISTED_UP_TO:
             lacking = [f"{len(lacking):,} groups"]
         for name in lacking:
             yield Split(f"{split.name} [{name}]", "extra", split.rows[:0])
+
+
+def _members(rows: Rows, names: Sequence[str]) -> NDArray:
+    if "group" in rows.columns:
+        return rows.columns["group"]
+    return np.stack([rows.columns[name] for name in names], axis=1)

@@ -1,0 +1,26 @@
+"""How WILDS fine-tunes a text model, which also suits a user's own texts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oodbench.api import Protocol
+
+_FROZEN_RATE = 1e-2  # a new linear head would hardly move at a fine-tuning rate
+
+
+def text_protocol(
+    max_tokens: int, train: Mapping[str, Any], lr: float, **others: Mapping[str, Any]
+) -> Protocol:
+    """Return DistilBERT under a falling rate and clipping. `others` are plugins' defaults."""
+    model = {"arch": "distilbert/distilbert-base-uncased", "max_tokens": max_tokens}
+    return Protocol(
+        model={"name": "transformers", **model},
+        train={"balance": False, "schedule": "linear", "clip": 1.0, **train},
+        defaults=_adaptive(lr) | others,
+        when_frozen=_adaptive(_FROZEN_RATE) | others,
+    )
+
+
+def _adaptive(lr: float) -> dict[str, Mapping[str, Any]]:
+    adamw = {"lr": lr, "weight_decay": 0.01, "decay_vectors": False}
+    return {"adam": {"lr": lr}, "rmsprop": {"lr": lr}, "adamw": adamw}

@@ -1,0 +1,251 @@
+"""A user's own data, as one table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from oodbench.api import (
+    Array,
+    Dataset,
+    Inputs,
+    Protocol,
+    Rows,
+    Score,
+    Split,
+    Task,
+    UserError,
+    domain_splits,
+)
+from oodbench.builtin.datasets import table_columns as columns
+from oodbench.builtin.datasets.fine_tuning import text_protocol
+from oodbench.builtin.datasets.groups import with_empty_groups
+from oodbench.builtin.datasets.image_folder import ImageFolder
+from oodbench.builtin.datasets.table_columns import Kind, Labels, Problem
+from oodbench.builtin.datasets.table_tasks import TableClassification, TableRegression
+from oodbench.data.augment import DOMAINBED
+from oodbench.data.images import Images
+from oodbench.data.pictures import ImageSize, Transform
+from oodbench.data.splits import Role
+from oodbench.data.text import Texts
+from oodbench.files import file_stamp
+from oodbench.tabular import cell_error, read_table
+
+_ROLES: tuple[Role, ...] = ("train", "val", "test")
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val"}
+
+
+class Table(Dataset):
+    """Your own data, as a CSV or Parquet file of image paths, texts or numbers."""
+
+    path: Path
+    """The file. It has a header, and a row for each example."""
+    inputs: str | Annotated[tuple[str, ...], Field(min_length=1)]
+    """A column of image paths or of texts, or a list of numeric columns."""
+    target: str
+    """The column to predict."""
+    domain: str | None = None
+    """The column of domains, which are held out by name. Needed unless there is a `split`."""
+    split: str | None = None
+    """A column that fixes each row as train, val or test, in place of holding out a domain."""
+    groups: str | tuple[str, ...] = ()
+    """Columns whose combinations are scored apart, for worst-group metrics. One may be `target`."""
+    score: Literal["average", "worst-group"] = "average"
+    """What the validation and OOD scores are. The ID score is always the average."""
+    environments: Literal["domain", "groups"] = "domain"
+    """What methods such as IRM and GroupDRO compare. Without a `domain`, the groups."""
+    kind: Kind | Literal["auto"] = "auto"
+    """What `inputs` holds."""
+    problem: Problem | Literal["auto"] = "auto"
+    """`auto` takes names, and whole numbers with up to 20 values, for classes."""
+    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """Share for validation: of each domain, or of the train rows if `split` has no val rows."""
+    images: Path | None = None
+    """The folder that image paths start from. Default: the table's."""
+    image_size: ImageSize = 224
+    """Side of the square that the network sees."""
+    augment: bool = True
+    """Crop, flip, jitter the colour of and sometimes grey each training image."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        inputs = _listed(self.inputs)
+        if self.domain is None and self.split is None:
+            raise ValueError("a table needs `domain`, the column of domains, or else `split`")
+        if self.target in (*inputs, self.domain, self.split):
+            raise ValueError(f'the target "{self.target}" cannot also be an input, domain or split')
+        if len(inputs) > 1 and self.kind in ("images", "text"):
+            raise ValueError(f'kind = "{self.kind}" takes one column in `inputs`')
+        if not self.groups and (self.score == "worst-group" or self.environments == "groups"):
+            raise ValueError("scoring or training by group needs columns in `groups`")
+        return self
+
+    def protocol(self) -> Protocol:
+        contents = self._contents()
+        protocol = _protocol(contents.kind, len(contents.targets))
+        # Drawing equally from groups would turn ERM into a method against their imbalance.
+        if self._by_groups() or self.split:
+            return replace(protocol, train={**protocol.train, "balance": False})
+        return protocol
+
+    def domains(self) -> Sequence[str]:
+        domain = self._contents().domain
+        return domain.names if domain and not self.split else ()
+
+    def task(self) -> Task:
+        contents = self._contents()
+        shapes = {
+            "images": (3, self.image_size, self.image_size),
+            "text": (),
+            "numbers": (len(_listed(self.inputs)),),
+        }
+        kind = TableClassification if contents.classes else TableRegression
+        score = Score(f"worst_group_{kind.metric}" if self.score == "worst-group" else None)
+        return kind(
+            shape=shapes[contents.kind],
+            outputs=len(contents.classes) or 1,
+            groups=contents.groups.names if contents.groups else (),
+            val=score,
+            ood=score,
+        )
+
+    def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
+        contents = self._contents()
+        domain, groups = contents.domain, contents.groups
+        rows = Rows.of(
+            self._inputs(contents),
+            contents.targets,
+            domain.codes if domain else None,
+            name=contents.names,
+            **({"group": groups.codes} if groups else {}),
+        )
+        if contents.roles is None:
+            splits = domain_splits(rows, self.domains(), seed, self.holdout)
+        else:
+            splits = _fixed_splits(rows, contents.roles, seed, self.holdout)
+        if self._by_groups():
+            splits = (replace(s, rows=s.rows.assign(env=s.rows.columns["group"])) for s in splits)
+        return with_empty_groups(splits, groups.names if groups else ())
+
+    def _by_groups(self) -> bool:
+        return bool(self.groups) and (self.environments == "groups" or self.domain is None)
+
+    def _inputs(self, contents: "_Contents") -> Inputs:
+        if contents.inputs is not None:
+            return contents.inputs
+        transform = Transform(self.image_size, augment=DOMAINBED if self.augment else None)
+        return Images(self.images or self.path.parent, contents.names, transform)
+
+    def _contents(self) -> "_Contents":
+        return _read(self, file_stamp(self.path) if self.path.is_file() else None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Contents:
+    kind: Kind
+    inputs: Inputs | None
+    """None for images, whose files may change while the table does not."""
+    names: NDArray
+    """Each row's image path, or else its number as a spreadsheet shows it."""
+    targets: NDArray
+    classes: tuple[str, ...]
+    domain: Labels | None
+    groups: Labels | None
+    roles: NDArray | None
+
+
+@lru_cache(maxsize=4)
+def _read(table: Table, stamp: object) -> _Contents:
+    path, inputs, groups = table.path, _listed(table.inputs), _listed(table.groups)
+    optional = [name for name in (table.domain, table.split) if name is not None]
+    wanted = [*inputs, table.target, *optional, *groups]
+    frame = read_table(path, wanted)
+    for name in set(wanted) - set(frame.columns):
+        raise UserError(f'{path}: the spec also spells column "{name}" another way. Use one.')
+    root = table.images or path.parent
+    kind = columns.guess_kind(frame, inputs, path, root) if table.kind == "auto" else table.kind
+    domain = None if table.domain is None else columns.read_labels(frame[table.domain], path)
+    if domain and table.split is None and len(domain.names) < 2:
+        raise UserError(
+            f'{path}: every row is of the domain "{domain.names[0]}". Holding one out needs two '
+            "or more. Name another column as `domain`, or fix the test rows with `split`."
+        )
+    return _Contents(
+        kind,
+        *_read_inputs(frame[list(inputs)], kind, path),
+        *_read_targets(frame[table.target], table.problem, path),
+        domain,
+        columns.read_groups(frame, groups, path) if groups else None,
+        None if table.split is None else _read_roles(frame[table.split], path),
+    )
+
+
+def _read_inputs(frame: pd.DataFrame, kind: Kind, path: Path) -> tuple[Inputs | None, NDArray]:
+    """Return the inputs, and the rows' names."""
+    if kind == "images":
+        return None, columns.read_paths(frame.iloc[:, 0], path)
+    if kind == "text":
+        return Texts(pa.array(columns.as_text(frame.iloc[:, 0], path))), frame.index.to_numpy()
+    numbers = [columns.read_numbers(column, path) for _, column in frame.items()]
+    return Array(np.stack(numbers, axis=1)), frame.index.to_numpy()
+
+
+def _read_targets(column: pd.Series, problem: str, path: Path) -> tuple[NDArray, tuple[str, ...]]:
+    """Return the targets, and the names of their classes if they have any."""
+    if (columns.guess_problem(column, path) if problem == "auto" else problem) == "regression":
+        return columns.read_numbers(column, path), ()
+    labels = columns.read_labels(column, path)
+    if len(labels.names) in (1, len(column)):
+        what = "the same class" if len(labels.names) == 1 else "a class of its own"
+        raise UserError(
+            f'{path}: in column "{column.name}" every row has {what}. Name another as `target`, '
+            'or if these are amounts set problem = "regression".'
+        )
+    return labels.codes, labels.names
+
+
+def _read_roles(column: pd.Series, path: Path) -> NDArray:
+    roles = columns.as_text(column, path).str.strip().str.lower().replace(_SPELLINGS)
+    if (unknown := ~roles.isin(_ROLES)).any():
+        raise cell_error(path, column[unknown], "is not train, val or test.")
+    for role in {"train", "test"} - set(roles.unique()):
+        raise UserError(f'{path}: column "{column.name}" has no {role} rows.')
+    return roles.to_numpy("U5")
+
+
+def _fixed_splits(rows: Rows, roles: NDArray, seed: int, holdout: float) -> Iterator[Split]:
+    if "val" not in roles:
+        train = np.random.default_rng(seed).permutation(np.flatnonzero(roles == "train"))
+        roles = roles.copy()
+        roles[train[: int(holdout * len(train))]] = "val"
+    for role in _ROLES:
+        yield Split(role, role, rows[roles == role])
+
+
+def _protocol(kind: Kind, rows: int) -> Protocol:
+    """Return defaults that train for longer on a longer table."""
+    if kind == "images":
+        protocol = ImageFolder(path=Path()).protocol()
+        # One size, as a table may have hundreds of domains.
+        return replace(protocol, train={**protocol.train, "batch_size": 96}, batch_per_domain=None)
+    if kind == "text":
+        long = rows >= 2000
+        length = {"epochs": 3, "eval_every": "epoch"} if long else {"steps": 201, "eval_every": 50}
+        return text_protocol(512, {"batch_size": 16, **length}, 2e-5)
+    every = max(50, rows // 500)
+    return Protocol(
+        model={"name": "mlp"},
+        train={"steps": 40 * every + 1, "batch_size": 128, "eval_every": every},
+        defaults={name: {"lr": 1e-2} for name in ("sgd", "momentum", "nesterov")},
+    )
+
+
+def _listed(names: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
