@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from oodbench import registry
+
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads: results depend on the thread count
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -28,3 +30,10 @@ def real_data():
         return Path(root) / relative
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def _forget_plugin_files():
+    yield
+    if registry.catalogue().files:
+        registry.catalogue.cache_clear()

@@ -30,6 +30,17 @@ DataOption = Annotated[
         help="The folder that holds datasets. Default: the user's cache folder.",
     ),
 ]
+PluginOption = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="A Python file whose hooks add plugins."),
+]
+
+
+def load_plugin_files(option: list[Path] | None) -> None:
+    from oodbench import registry
+
+    for file in option or ():
+        registry.add_file(file)
 
 
 def study_folder(option: Path | None) -> Path:

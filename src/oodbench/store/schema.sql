@@ -1,4 +1,4 @@
--- Facts about the whole study: format_version, name, select (the default rule).
+-- Facts about the whole study: format_version, name, select (the default rule), plugins (files).
 CREATE TABLE study (key VARCHAR PRIMARY KEY, value VARCHAR);
 
 CREATE TABLE cells (

@@ -1,0 +1,61 @@
+import os
+import socket
+from contextlib import suppress
+from unittest import mock
+
+import psutil
+import pytest
+from distributed import Client, Security
+
+from oodbench.cluster.local import local_pool, worker_environments
+
+
+@pytest.mark.parametrize(
+    ("visible", "gpus", "expected"),
+    [
+        (None, 2, ["0", "1", "0"]),
+        ("2,3", 2, ["2", "3", "2"]),
+        ("GPU-8932f937, GPU-d72c4106", 2, ["GPU-8932f937", "GPU-d72c4106", "GPU-8932f937"]),
+        ("1,-1,0", 1, ["1", "1", "1"]),
+        ("", 0, ["", "", ""]),
+    ],
+)
+def test_workers_stay_inside_the_visible_devices(visible, gpus, expected):
+    environ = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+
+    found = worker_environments(3, gpus, environ)
+
+    assert [env["CUDA_VISIBLE_DEVICES"] for env in found] == expected
+
+
+def test_omp_num_threads_fixes_the_threads_per_trial():
+    found = worker_environments(2, 0, {"OMP_NUM_THREADS": "7"})
+
+    assert [env["OMP_NUM_THREADS"] for env in found] == ["7", "7"]
+
+
+def listening():
+    processes = [psutil.Process(), *psutil.Process().children()]
+    return {c.laddr for p in processes for c in p.net_connections() if c.status == "LISTEN"}
+
+
+@mock.patch.dict(os.environ)  # Dask's nannies write to it
+def test_every_open_port_is_on_loopback_and_wants_this_runs_key():
+    before = listening()
+    with local_pool(1, 0) as pool:
+        ports = listening() - before
+
+        assert pool.submit(abs, -3).result(60) == 3
+        assert len(ports) == 3  # scheduler, nanny and worker
+        for host, port in ports:
+            assert host == "127.0.0.1"
+            with socket.create_connection((host, port), 30) as plain:
+                plain.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+                with suppress(ConnectionError):
+                    assert not plain.recv(100).startswith(b"HTTP")
+        scheduler = pool._client.scheduler.address
+        stranger = Security.temporary()
+        stranger.tls_ca_file = pool._client.security.tls_ca_file  # it trusts the server
+        with pytest.raises((OSError, RuntimeError)):
+            Client(scheduler, security=stranger, timeout=1, set_as_default=False)
+    assert listening() == before

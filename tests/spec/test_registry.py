@@ -1,0 +1,94 @@
+import textwrap
+
+import pytest
+
+from oodbench import registry
+from oodbench.errors import UserError
+from oodbench.spec.describe import describe
+
+HOOK = """
+from oodbench import hookimpl
+from oodbench.api import Algorithm, Optimizer
+
+@hookimpl
+def oodbench_algorithms({arguments}):
+    return {{"{name}": __name__ + ":Method"}}
+"""
+METHOD = "class Method(Algorithm):\n    def fit(self, run, data): ...\n"
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Return a function that lays a package out as pip would."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def lay_out(package, body=METHOD, name="mine", arguments=""):
+        module = f"{package}_{tmp_path.name}"
+        source = HOOK.format(name=name, arguments=arguments) + textwrap.dedent(body)
+        (tmp_path / f"{module}.py").write_text(source)
+        info = tmp_path / f"{package}-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[oodbench]\n{package} = {module}\n")
+        registry.catalogue.cache_clear()
+
+    yield lay_out
+    registry.catalogue.cache_clear()
+
+
+def test_an_installed_package_adds_a_plugin(install):
+    install("extra")
+
+    assert registry.load("algorithm", "mine").__name__ == "Method"
+    assert "from extra" in describe("mine")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"body": "import no_such_module"}, "broken failed to load.*no_such_module"),
+        ({"arguments": "config"}, "broken failed to load.*config"),
+        ({"body": ""}, "package broken failed to import"),
+        ({"body": "class Method(Algorithm): ..."}, "package broken does not define fit"),
+        ({"body": "class Method(Optimizer): ..."}, "package broken must subclass .*Algorithm"),
+        ({"body": METHOD.replace(", data", "")}, r"broken must define fit\(self, run, data\)"),
+    ],
+)
+def test_a_broken_package_is_named_and_the_others_still_work(install, fault, message):
+    install("broken", **fault)
+    install("sound", name="other")
+
+    with pytest.raises(UserError, match=message):
+        registry.load("algorithm", "mine")
+    assert registry.load("algorithm", "other").__name__ == "Method"
+    assert registry.load("algorithm", "erm").__name__ == "ERM"
+
+
+def test_a_built_in_keeps_its_name(install):
+    install("aaa", name="erm")
+
+    assert registry.load("algorithm", "erm").__name__ == "ERM"
+    assert 'aaa adds the algorithm "erm"' in registry.catalogue().problems[0]
+
+
+def test_a_name_that_two_packages_claim_is_refused(install):
+    install("one")
+    install("two")
+
+    with pytest.raises(UserError, match=r"two adds .* that one has taken"):
+        registry.load("algorithm", "mine")
+
+
+def test_a_plugin_file_is_read_again_once_edited(tmp_path):
+    path = tmp_path / "mine.py"
+    for doc in ("First.", "Second one."):
+        path.write_text(HOOK.format(name="mine", arguments="") + METHOD + f"    __doc__ = {doc!r}")
+        registry.add_file(path)
+
+        assert registry.load("algorithm", "mine").__doc__ == doc
+
+
+def test_show_gives_defaults_ranges_and_protocols():
+    assert "lr = 0.001  (searched: 1e-05 to 0.01, log)" in describe("adam")
+    assert "anneal = 500  (searched: 1 to 0.5 × steps, log)" in describe("irm")
+    assert 'test = "-90%"' in describe("colored-mnist")

@@ -1,0 +1,179 @@
+from pathlib import Path
+
+import pytest
+from harness import with_toys, write_spec
+
+from oodbench.errors import UserError
+from oodbench.search import Choices, Range
+from oodbench.spec import load_study
+
+SPEC = """
+[[datasets]]
+name = "rotated-digits"
+[[optimizers]]
+name = "adam"
+[[algorithms]]
+name = "irm"
+"""
+
+
+@pytest.fixture
+def cells(tmp_path):
+    return lambda *overrides, text=SPEC: load_study(write_spec(tmp_path, text), overrides).cells
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("optimizers.0.lr={low=0.1, high=0.1}", r"optimizers\[0\].lr needs low < high"),
+        (
+            "algorithms.0.wieght=1",
+            r'algorithms\[0\].wieght is not a setting of "irm".\s+.*"weight"',
+        ),
+        ("optimizers.0.momentum=0.9", r'optimizers\[0\].momentum is not a setting of "adam"'),
+        ('algorithms.0.rescale="False"', r"algorithms\[0\].rescale cannot be 'False'"),
+        ("algorithms.0.rescale=0", r"algorithms\[0\].rescale cannot be 0"),
+        ("optimizers.0.lr=true", r"optimizers\[0\].lr cannot be True"),
+        ("optimizers.0.lr=nan", r"optimizers\[0\].lr cannot be nan"),
+        ("optimizers.0.lr=-1", "greater than 0"),
+        ("optimizers.0.beta1={low=0.5, high=1.5}", "beta1 cannot be 1.5"),
+        ("optimizers.0.weight_decay={low=0, high=1, log=true}", "low must be above 0"),
+        ("optimizers.0.lr={lo=1, high=2}", 'lr.lo is not part of a range. Did you mean "low"'),
+        ("optimizers.0.lr={grid=[]}", "one or more values"),
+        ("optimizers.0.lr={choices=[1, 1.0]}", "repeats a value"),
+        ("optimizers.0.name=Adam", r'optimizers\[0\].name: .* Did you mean "adam"'),
+        ("datasets.0.train.step=5", r'datasets\[0\].train.step .*\s+Did you mean "steps"'),
+        ("datasets.0.train.steps=2.5", "steps cannot be 2.5"),
+        ("datasets.0.modle=1", 'Did you mean "model"'),
+        ("datasets.0.model.widht=5", 'Did you mean "width"'),
+        ("datasets.0.test=['90']", r'datasets\[0\].test: there is no domain "90"'),
+        ("datasets.0.optimizers=['adma']", 'Did you mean "adam"'),
+        ("datasets.3.train.steps=5", 'there is no entry "3"'),
+        ("search.trails=5", 'search.trails is not a valid key. Did you mean "trials"'),
+        ("search.name=smack", 'Did you mean "smac"'),
+        ("search.trials=0", "search.trials cannot be 0"),
+        ("seed=1", 'Did you mean "seeds"'),
+        ("seeds=[1, 1]", "a seed is repeated"),
+        ("name=../elsewhere", "cannot be a path"),
+        ("select=leave-one-out", 'needs search.name = "random"'),
+        ("optimizers=[{name='sgd'}, {name='sgd', lr=1}]", "Tell them apart with label"),
+        ("datasets=[{name='colored-digits', label_noise={low=0, high=0.5}}]", "cannot be searched"),
+        ("search.trials=3000000", "The limits are"),
+        ("search.trials", "KEY=VALUE"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_key(cells, override, message):
+    with pytest.raises(UserError, match=rf"spec.toml: .*{message}"):
+        cells(override)
+
+
+def test_a_huge_grid_is_refused_before_it_is_expanded(cells):
+    grid = f"{{grid={[i / 1000 for i in range(1, 1000)]}}}"
+
+    with pytest.raises(UserError, match="996,005,996,001 cells"):
+        cells(*(f"optimizers.0.{key}={grid}" for key in ("lr", "beta1", "beta2", "eps")))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name = ", "not valid TOML"),
+        ("", "datasets is required"),
+        ('[datasets]\nname = "pacs"', r"write \[\[datasets\]\]"),
+        ("#" * 1_000_001, "up to 1,000,000 bytes"),
+    ],
+    ids=["syntax", "empty", "table", "size"],
+)
+def test_a_file_that_is_no_spec_is_refused(cells, text, message):
+    with pytest.raises(UserError, match=message):
+        cells(text=text)
+
+
+def test_a_spec_saved_on_windows_reads_the_same(cells, tmp_path):
+    path = tmp_path / "windows.toml"
+    path.write_bytes(SPEC.replace("\n", "\r\n").encode("utf-8-sig"))
+
+    assert load_study(path).cells[0].id == cells()[0].id
+
+
+def test_a_name_alone_gives_domainbeds_protocol(cells):
+    [cell] = cells("datasets.0.name=colored-mnist")
+    params = cell.params()
+
+    assert cell.held_out == ("-90%",)
+    assert params["model"]["name"] == "convnet"
+    assert [params["train"][k] for k in ("steps", "batch_size", "eval_every")] == [5001, 128, 100]
+
+
+def test_adam_and_irm_are_searched_over_the_papers_ranges(cells):
+    assert cells()[0].space(steps=5001) == {
+        "optimizer.lr": Range(1e-5, 1e-2, log=True),
+        "optimizer.weight_decay": Range(1e-6, 1e-2, log=True),
+        "optimizer.beta1": Range(0, 0.999),
+        "optimizer.beta2": Range(0, 0.999),
+        "optimizer.eps": Range(1e-8, 1e-3, log=True),
+        "algorithm.weight": Range(0.1, 1e5, log=True),
+        "algorithm.anneal": Range(1, 2500, log=True, integer=True),
+    }
+
+
+def test_the_default_anneal_leaves_half_of_a_short_trial_to_the_penalty(cells):
+    assert cells()[0].params(steps=200)["algorithm"]["anneal"] == 100
+    assert cells("algorithms.0.anneal=500")[0].params(steps=200)["algorithm"]["anneal"] == 500
+
+
+def test_a_value_pins_choices_are_searched_and_a_grid_makes_cells(cells):
+    found = cells(
+        "optimizers.adam.lr=0.01",
+        "datasets.*.model.width={choices=[8, 16]}",
+        "datasets.0.train.batch_size={grid=[10, 20]}",
+        "datasets.0.test=each",
+    )
+
+    assert len(found) == len({cell.id for cell in found}) == 12
+    assert {cell.params()["train"]["batch_size"] for cell in found} == {10, 20}
+    assert "optimizer.lr" not in found[0].space(100)
+    assert found[0].space(100)["model.width"] == Choices((8, 16))
+
+
+def test_epochs_replace_the_protocols_steps(cells):
+    train = cells("datasets.0.train.epochs=2")[0].params()["train"]
+
+    assert (train["steps"], train["epochs"], train["eval_every"]) == (None, 2, 50)
+
+
+def test_domains_are_addressed_by_name_and_a_nested_list_holds_out_several(cells):
+    found = cells("datasets.0.test=[30, ['75', '0']]")
+
+    assert [cell.held_out for cell in found] == [("30",), ("0", "75")]
+    assert [cell.params()["train"]["batch_size"] for cell in found] == [320, 256]
+
+
+def test_leave_one_out_adds_each_pair_once(cells):
+    found = cells("select=leave-one-out", "search.name=random", "datasets.0.test=each")
+
+    assert [cell.auxiliary for cell in found] == [False] * 6 + [True] * 15
+
+
+def test_a_dataset_can_limit_the_optimizers_that_it_crosses_with(cells):
+    found = cells("optimizers=[{name='sgd'}, {name='adam'}]", "datasets.0.optimizers=['sgd']")
+
+    assert [cell.labels["optimizer"] for cell in found] == ["sgd"]
+
+
+def test_a_path_is_relative_to_the_spec_and_no_part_of_the_cells_id(cells, tmp_path):
+    text = with_toys(SPEC.replace("rotated-digits", "blobs"))
+    [here], [there] = (cells(f"datasets.0.size_file={p}", text=text) for p in ("n.txt", "/n.txt"))
+
+    assert here.params()["dataset"]["size_file"] == str(tmp_path / "n.txt")
+    assert here.id == there.id
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("benchmarks/*.toml")), ids=lambda path: path.stem
+)
+def test_every_bundled_spec_is_valid(path):
+    study = load_study(path)
+
+    assert study.cells
+    assert study.spec.name == path.stem
