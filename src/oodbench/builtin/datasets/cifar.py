@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from oodbench.api import Remote, Source, UserError
-from oodbench.data.pictures import decode, list_images
+from oodbench.data.pictures import EXTENSIONS, decode
 
 SIDE = 32
 BATCH = Path("cifar-10-batches-py", "data_batch_1")
@@ -29,11 +29,11 @@ def read_folder(folder: Path) -> NDArray:
     """Return [10, 3, 32, 32] bytes: a folder's ten pictures, in the order of their names."""
     if not folder.is_dir():
         raise UserError(f"backgrounds: there is no folder {folder}.")
-    names = list_images(folder, ".")
-    if len(names) != 10:
-        raise UserError(f"{folder} must hold exactly ten background images, not {len(names)}.")
+    paths = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in EXTENSIONS)
+    if len(paths) != 10:
+        raise UserError(f"{folder} must hold exactly ten background images, not {len(paths)}.")
     pictures = []
-    for path in (folder / name for name in names):
+    for path in paths:
         try:
             picture = decode(path.read_bytes(), upright=True)
         except OSError as error:
