@@ -97,11 +97,14 @@ def build(folder: Path) -> None:
 def measure(folder: Path, arguments: list[str]) -> None:
     command = [sys.executable, "-m", "oodbench", "report", "--study", str(folder), *arguments]
     start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    notes = child.stderr.read()
     _, status, usage = os.wait4(child.pid, 0)
     wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
     name = " ".join(arguments) or "(the whole page)"
-    result = f"{wall:6.1f} {cpu:6.1f} {usage.ru_maxrss / 1024:6.0f}" if status == 0 else "failed"
+    result = f"{wall:6.1f} {cpu:6.1f} {usage.ru_maxrss / 1024:6.0f}"
+    if status:  # such as a report that needs another kind of study
+        result = notes.splitlines()[0]
     print(f"{name:24} {result}", flush=True)
 
 

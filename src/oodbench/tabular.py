@@ -2,6 +2,7 @@
 
 import csv
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -128,7 +129,9 @@ def _with_mark(text: pd.Series, mark: str, other: str, thousands: bool) -> NDArr
 
 
 def _folded(name: str) -> str:
-    return "_".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    return "_".join(
+        unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").split()
+    )
 
 
 def _require(path: Path, columns: Sequence[str], name: str) -> str:

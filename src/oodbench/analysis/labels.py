@@ -27,6 +27,8 @@ def telling(cells: pd.DataFrame, labels: Sequence[str] = LABELS) -> list[str]:
 def describe(cell: Mapping[str, Any] | pd.Series, labels: Sequence[str] = LABELS) -> str:
     """Return a name such as "pacs (test sketch), erm, adam"."""
     parts = {label: cell[label] for label in labels if cell[label]}
+    if parts.get("test_domain") == "test":  # a dataset with one fixed test set
+        del parts["test_domain"]
     if "test_domain" in parts:
         domain = f"test {parts['test_domain']}"
         if "dataset" in parts:
@@ -40,7 +42,7 @@ def describe(cell: Mapping[str, Any] | pd.Series, labels: Sequence[str] = LABELS
 def cell_names(cells: pd.DataFrame) -> dict[str, str]:
     """Return each cell's shortest clear name, by cell id."""
     labels = telling(cells) or ["dataset"]
-    return {cell_id: describe(cell, labels) for cell_id, cell in cells.iterrows()}
+    return {cell_id: describe(cell, labels) or cell.dataset for cell_id, cell in cells.iterrows()}
 
 
 def some(items: Iterable[str], most: int = 4) -> str:

@@ -34,7 +34,7 @@ Names = Annotated[list[str] | None, _option("NAME", "Only these cells. May be re
 )
 def report(
     check: Annotated[
-        str | None, typer.Argument(metavar="[CHECK]", help="soundness or early-stopping.")
+        str | None, typer.Argument(metavar="CHECK", help="soundness or early-stopping.")
     ] = None,
     study: StudyOption = None,
     table: Annotated[list[str] | None, _option("NAME", f"{', '.join(TABLES)}.")] = None,

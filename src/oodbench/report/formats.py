@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -50,22 +50,34 @@ def printed(frame: pd.DataFrame) -> tuple[list[list[str]], list[bool]]:
 
 def _plain(value: Any) -> Any:
     """Return `value` in JSON's types. Whatever is missing or not finite becomes None."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, str | int):
         return value
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return None if value is np.ma.masked or pd.isna(value) else str(value)
+    return None if pd.isna(value) else str(value)
 
 
-def _rows(frame: pd.DataFrame) -> list[list[Any]]:
-    columns = [map(_plain, column.tolist()) for _, column in frame.items()]
-    return [list(row) for row in zip(*columns, strict=True)]
+def _rows(
+    frame: pd.DataFrame, write: Callable[[Any], Any] = lambda value: value
+) -> Iterator[tuple]:
+    """Yield rows in JSON's types. `write` converts every cell that is not a plain number."""
+
+    def cells(column: pd.Series) -> Any:
+        # Whole columns where possible: a plot's data can have a million rows.
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
+            return np.where(np.isfinite(column), column.to_numpy(object), None)
+        if isinstance(column.dtype, pd.StringDtype):
+            codes, texts = column.factorize()
+            return np.array([*map(write, texts), None], object)[codes]
+        return [write(_plain(value)) for value in column.tolist()]
+
+    return zip(*(cells(column) for _, column in frame.items()), strict=True)
 
 
 def _shown(value: Any) -> str:
@@ -116,7 +128,10 @@ def _latex(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     cells, figures = printed(frame)
     escaped = _aligned([[cell.translate(_LATEX) for cell in row] for row in cells], figures)
     header, *rows = (" & ".join(row) + r" \\" for row in escaped)
-    columns = "".join("r" if right else "l" for right in figures)
+    columns = "".join(
+        "r" if right else r"p{0.35\linewidth}" if max(map(len, column)) > 45 else "l"
+        for right, column in zip(figures, zip(*cells, strict=True), strict=True)
+    )
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
     lines += [r"\bottomrule", r"\end{tabular}"]
     if caption := " ".join([f"{title}.", *notes] if title else notes):
@@ -132,8 +147,9 @@ def _csv(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
         return json.dumps(value) if isinstance(value, list | dict | bool) else value
 
     out = io.StringIO()
-    rows = [list(frame.columns), *_rows(frame)]
-    csv.writer(out, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(cell, frame.columns))
+    writer.writerows(_rows(frame, cell))
     return out.getvalue()
 
 

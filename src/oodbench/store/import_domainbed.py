@@ -6,11 +6,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from oodbench.errors import UserError
 from oodbench.store.importing import identifier, is_adaptive, save_import
@@ -28,7 +30,10 @@ _DATASETS = {
 }
 _ENV_KEY = re.compile(r"env(\d+)_([a-z]+)_(\w+)")
 _IDENTITY = ("dataset", "algorithm", "test_envs", "hparams_seed", "trial_seed")
-_BOOKKEEPING = re.compile(r"(^|_)(dir|path|seed|save|wandb|gpu|device|workers|id|name|freq)(_|$)")
+_BOOKKEEPING = re.compile(
+    r"(^|_)(dir|path|seed|save|wandb|gpu|device|workers|id|freq)(_|$)"
+    r"|^((exp|experiment|run|job)_)?name$"
+)
 _OPTIMIZER_NAMES = ("optimizer", "optimizer_name", "optim", "opt")
 _OPTIMIZER_SETTINGS = re.compile(r"lr|weight_decay|momentum|eps|alpha|beta_?[12]")
 
@@ -38,9 +43,18 @@ class _Run:
     path: Path
     args: dict[str, Any]
     hparams: dict[str, Any]
-    records: dict[int, dict[str, Any]]  # by step, in order
+    steps: NDArray[np.int64]
+    logged: dict[str, NDArray[np.float64]]  # each number in the records, by step
     finished: bool = False
     variant: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def length(self) -> int:
+        return int(self.steps[-1]) + 1
+
+    @property
+    def envs(self) -> list[int]:
+        return sorted({int(match[1]) for key in self.logged if (match := _ENV_KEY.fullmatch(key))})
 
     @property
     def optimizer(self) -> str:
@@ -54,7 +68,7 @@ class _Run:
         flags = [name for name in ("vit", "resnet18", "resnet50_augmix") if self.hparams.get(name)]
         return str(self.hparams.get("backbone") or next(iter(flags), "resnet50"))
 
-    @property
+    @cached_property
     def choices(self) -> dict[str, Any]:
         """The arguments that may change a result, those in `--hparams` included."""
         args = dict(self.args)
@@ -94,17 +108,14 @@ def import_domainbed(folder: Path, out: Path, include_unfinished: bool = False) 
         cell["seeds"] = sorted({*cell["seeds"], seed})
         trials.append(_trial(run, cell, number))
         key = {"trial_id": trials[-1]["trial_id"], "stage": "final"}
-        for step, record in run.records.items():
-            scores.append(key | {"step": step} | _scores(run, record))
-            metrics += [(*key.values(), step, *row) for row in _metrics(run, record)]
+        scores.append(key | {"step": run.steps} | _scores(run))
+        metrics += [key | {"step": run.steps} | series for series in _metrics(run)]
         splits |= {(cell["cell_id"], seed, *split) for split in _splits(run)}
     tables = {
         "cells": list(cells.values()),
         "trials": trials,
-        "scores": scores,
-        "metrics": pd.DataFrame(
-            metrics, columns=["trial_id", "stage", "step", "split", "metric", "value"]
-        ),
+        "scores": _stacked(scores),
+        "metrics": _stacked(metrics),
         "splits": pd.DataFrame(
             sorted(splits), columns=["cell_id", "seed", "split", "role", "domain"]
         ),
@@ -131,13 +142,20 @@ def _read(path: Path, notes: list[str]) -> _Run | None:
         args = {"hparams_seed": 0, "trial_seed": 0} | records[-1]["args"]
         args |= {key: str(args[key]) for key in ("dataset", "algorithm")}
         args["test_envs"] = sorted(args["test_envs"])
-        run = _Run(path, args, records[-1].get("hparams", {}), dict(sorted(by_step.items())))
+        ordered = [by_step[step] for step in sorted(by_step)]
+        keys = {key: None for record in ordered for key in record if key != "step"}
+        logged = {key: np.array([_number(record.get(key)) for record in ordered]) for key in keys}
         for env in args["test_envs"]:
-            records[-1][f"env{env}_in_acc"]
-    except (KeyError, TypeError) as error:
+            logged[f"env{env}_in_acc"]
+    except (KeyError, TypeError, ValueError) as error:
         cause = f"a record has no {error}" if isinstance(error, KeyError) else str(error)
         raise UserError(f"{path} is not in DomainBed's format: {cause}.") from error
-    return run
+    logged = {key: values for key, values in logged.items() if not np.isnan(values).all()}
+    return _Run(path, args, records[-1].get("hparams", {}), np.array(sorted(by_step)), logged)
+
+
+def _number(value: Any) -> float:
+    return float(value) if type(value) in (int, float) and math.isfinite(value) else math.nan
 
 
 def _mark_finished(runs: Sequence[_Run], notes: list[str], include_unfinished: bool) -> None:
@@ -147,10 +165,10 @@ def _mark_finished(runs: Sequence[_Run], notes: list[str], include_unfinished: b
         run.finished = (run.path.parent / "done").exists()
     # Where the markers were not copied, the longest logs stand for finished runs.
     for run in [run for run in runs if run.finished] or runs:
-        longest[run.args["dataset"]] = max(longest[run.args["dataset"]], max(run.records) + 1)
+        longest[run.args["dataset"]] = max(longest[run.args["dataset"]], run.length)
     for run in runs:
         steps = run.args.get("steps") or longest.get(run.args["dataset"], math.inf)
-        run.finished |= max(run.records) + 1 >= steps
+        run.finished |= run.length >= steps
     if unfinished := [run for run in runs if not run.finished]:
         fate = "Kept them, as DomainBed's own tables do."
         if not include_unfinished:
@@ -192,7 +210,8 @@ def _numbered(runs: Sequence[_Run], notes: list[str]) -> Iterator[tuple[_Run, di
     taken: Counter[str] = Counter()
     for run in runs:
         slot = identifier(run.slot, run.variant)
-        settings = identifier(slot, sorted(run.hparams.items()), sorted(run.choices.items()))
+        given = sorted(run.hparams.items()), sorted(run.choices.items()), run.args.get("seed")
+        settings = identifier(slot, given)
         if settings in seen:
             notes.append(f"Skipped {run.path.parent}: it repeats another run.")
             continue
@@ -223,7 +242,7 @@ def _cell(run: _Run) -> dict[str, Any]:
         "adaptive": is_adaptive(run.optimizer),
         "search": "random",
         "classes": classes,
-        "definition": json.dumps({"train.steps": run.args.get("steps") or max(run.records) + 1}),
+        "definition": json.dumps({"train.steps": run.args.get("steps") or run.length}),
         **dict.fromkeys(["val_metric", "id_metric", "ood_metric"], "accuracy"),
     }
 
@@ -238,7 +257,7 @@ def _trial(run: _Run, cell: dict[str, Any], number: int) -> dict[str, Any]:
         "train": given,
     }
     anneals = [value for key, value in run.hparams.items() if key.endswith("penalty_anneal_iters")]
-    times = [record.get("step_time") or 0 for record in run.records.values()]
+    times = np.nan_to_num(run.logged.get("step_time", 0.0 * run.steps))
     labels = ("cell_id", "dataset", "test_domain", "model", "algorithm", "optimizer", "variant")
     return {label: cell[label] for label in labels} | {
         "trial_id": identifier(cell["cell_id"], run.args["trial_seed"], number),
@@ -246,22 +265,19 @@ def _trial(run: _Run, cell: dict[str, Any], number: int) -> dict[str, Any]:
         "number": number,
         "status": "done" if run.finished else "running",
         "params": json.dumps(params),
-        "seconds": float(np.diff([-1, *run.records]) @ times) or None,
+        "seconds": float(np.diff(run.steps, prepend=-1) @ times) or None,
         "penalty_from": anneals[0] if anneals else None,
     }
 
 
-def _envs(record: dict[str, Any]) -> list[int]:
-    return sorted({int(match[1]) for key in record if (match := _ENV_KEY.fullmatch(key))})
+def _scores(run: _Run) -> dict[str, NDArray]:
+    absent = np.full(len(run.steps), np.nan)
 
-
-def _scores(run: _Run, record: dict[str, Any]) -> dict[str, float]:
-    def mean(envs: Sequence[int], part: str) -> float:
-        values = np.array([record.get(f"env{env}_{part}_acc") for env in envs], float)
-        return float(values.mean()) if envs else math.nan
+    def mean(envs: Sequence[int], part: str) -> NDArray:
+        return np.mean([run.logged.get(f"env{e}_{part}_acc", absent) for e in envs] or [absent], 0)
 
     test = run.args["test_envs"]
-    train = [env for env in _envs(record) if env not in test]
+    train = [env for env in run.envs if env not in test]
     return dict.fromkeys(["val_score", "id_score"], mean(train, "out")) | {
         "train_score": mean(train, "in"),
         "ood_score": mean(test, "in"),
@@ -269,19 +285,31 @@ def _scores(run: _Run, record: dict[str, Any]) -> dict[str, float]:
     }
 
 
-def _metrics(run: _Run, record: dict[str, Any]) -> Iterator[tuple[str, str, float | None]]:
-    """Yield the split, metric and value of every number in a record, a fork's own included."""
-    for key, value in record.items():
-        if key != "step" and type(value) in (int, float):
-            split, metric = "train", key
-            if match := _ENV_KEY.fullmatch(key):
-                split = f"{_domain(run, int(match[1]))}/{match[2]}"
-                metric = "accuracy" if match[3] == "acc" else match[3]
-            yield split, metric, float(value) if math.isfinite(value) else None
+def _metrics(run: _Run) -> Iterator[dict[str, Any]]:
+    """Yield every logged series, a fork's own included."""
+    for key, values in run.logged.items():
+        split, metric = "train", key
+        if match := _ENV_KEY.fullmatch(key):
+            split = f"{_domain(run, int(match[1]))}/{match[2]}"
+            metric = "accuracy" if match[3] == "acc" else match[3]
+        yield {"split": split, "metric": metric, "value": values}
+
+
+def _stacked(series: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    """Join series of arrays into rows, repeating their names. A sweep can have ten million."""
+    lengths = [len(one["step"]) for one in series]
+    return pd.DataFrame(
+        {
+            column: pd.Categorical([one[column] for one in series]).repeat(lengths)
+            if isinstance(first, str)
+            else np.concatenate([one[column] for one in series])
+            for column, first in series[0].items()
+        }
+    )
 
 
 def _splits(run: _Run) -> Iterator[tuple[str, str, str]]:
-    for env in _envs(run.records[max(run.records)]):
+    for env in run.envs:
         roles = ("test", "oracle") if env in run.args["test_envs"] else ("train", "val")
         for part, role in zip(("in", "out"), roles, strict=True):
             yield f"{_domain(run, env)}/{part}", role, _domain(run, env)

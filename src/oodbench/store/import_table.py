@@ -140,7 +140,7 @@ def _labels(frame: pd.DataFrame, name: str | None) -> pd.Series:
     if name is None:
         return pd.Series("", frame.index)
     text = frame[name].astype("string").fillna("").str.strip()
-    return text.groupby(text.str.casefold()).transform("first").astype(str)
+    return text.groupby(text.str.normalize("NFKC").str.casefold()).transform("first").astype(str)
 
 
 def _integers(column: pd.Series, path: Path) -> np.ndarray:

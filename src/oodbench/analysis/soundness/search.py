@@ -1,5 +1,8 @@
 """Was every cell tuned widely enough, for long enough, and as much as its rivals?"""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from oodbench.analysis.labels import count, groups
@@ -54,12 +57,8 @@ def range_edge(study: Evidence) -> Outcome:
             continue
         ranges += 1
         for end, side in (("low", -1), ("high", 1)):
-            # A rate cannot go below 0 or above 1, so such an end is no choice of the user's.
-            natural = not span.get("log") and (
-                span[end] == 0 or 0.99 <= span["high"] == span[end] <= 1
-            )
             at_edge = side * (position(best, span) - 0.5) >= 0.5 - EDGE
-            if natural or at_edge.mean() < 0.5:
+            if _is_limit(span, end, values.dtype.kind == "i") or at_edge.mean() < 0.5:
                 continue
             near += 1
             _, trend, _ = spearman(side * values.astype(float), merit[values.index], alpha=0.02)
@@ -78,6 +77,13 @@ def range_edge(study: Evidence) -> Outcome:
         else f"The winners lie inside their {count(ranges, 'range')}.",
         "Widen the range on that side: the best setting may lie beyond it.",
     )
+
+
+def _is_limit(span: Mapping[str, Any], end: str, integer: bool) -> bool:
+    """Is there nothing to widen to? A rate stops at 0 and 1, and a count at 1."""
+    if end == "low":
+        return span["low"] == 0 or (integer and span["low"] == 1)
+    return not span.get("log") and 0.99 <= span["high"] <= 1
 
 
 def equal_budgets(study: Evidence) -> Outcome:

@@ -75,7 +75,14 @@ def _cloud(sheet: Sheet, panel: Panel, x: str, y: str) -> Axes:
     for (_, optimizer), part in rows.groupby([layer, "optimizer"]):
         look = sheet.looks[optimizer]
         axes.plot(part[x], part[y], color=look.colour, marker=look.marker, **dots(len(rows)))
-    axes.set(xlim=_limits(rows[x], 0.05), ylim=_limits(rows[y], 0.17))
+    # Panels of one dataset and domain share their limits, so that they can be compared.
+    place = ["dataset", "test_domain"]
+    alike = pd.concat(
+        other[[x, y]]
+        for labels, other in sheet.panels
+        if all(labels[key] == panel.labels[key] for key in place)
+    )
+    axes.set(xlim=_limits(alike[x], 0.05), ylim=_limits(alike[y], 0.17))
     axes.axline((0, 0), slope=1, zorder=1, **DIAGONAL)
     return axes
 

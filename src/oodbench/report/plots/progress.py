@@ -25,9 +25,9 @@ def budget(view: View) -> Plot:
     parts = {
         "Best ID score": "id_best",
         "OOD score of the selected trial": "ood_selected",
-        "Best OOD score (has seen the test domain)": "ood_best",
+        "Best OOD score*": "ood_best",
         f"Mean of the top {TOP} by ID score": f"id_top{TOP}",
-        f"Mean of the top {TOP} by OOD score (likewise)": f"ood_top{TOP}",
+        f"Mean of the top {TOP} by OOD score*": f"ood_top{TOP}",
         "Mean OOD score of all trials": "ood_mean",
     }
 
@@ -44,12 +44,16 @@ def budget(view: View) -> Plot:
                 _count_along(axes, "Trials")
         return sheet.figure
 
-    notes = [*view.notes(), "The first n trials in order of proposal, as a mean over seeds."]
+    notes = [
+        *view.notes(),
+        "The first n trials in order of proposal, as a mean over seeds.",
+        "* has seen the test domain.",
+    ]
     return Plot("What a longer search buys", data, notes + view.dependence(), draw)
 
 
 def curves(view: View) -> Plot:
-    points, top = view.points, view.options.top
+    points, top = view.scored() if view.filtering else view.points, view.options.top
     known = [name for name, column in CURVES.items() if points[column].notna().any()]
     rank = view.options.rank or next(iter(known), "train")
     if rank not in known:
@@ -119,8 +123,8 @@ def early_stopping(view: View) -> Plot:
                 axes.update_datalim(panel.rows[["delta_id", "delta_ood"]].agg(["min", "max"]))
                 axes.autoscale_view()
                 axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-                label_scores(axes.xaxis, "ΔID", panel.accuracy)
-                label_scores(axes.yaxis, "ΔOOD", panel.accuracy)
+                label_scores(axes.xaxis, "ΔID", panel.accuracy, "points")
+                label_scores(axes.yaxis, "ΔOOD", panel.accuracy, "points")
         left = sheet.columns * sheet.pitch[0]
         scale = sheet.add_axes(left, sheet.top + sheet.above, 0.08, sheet.size[1])
         sheet.figure.colorbar(cloud, scale, format=PercentFormatter(1), ticks=[0, 0.5, 1])
@@ -140,4 +144,4 @@ def early_stopping(view: View) -> Plot:
 
 def _count_along(axes: Axes, name: str) -> None:
     axes.set_xlabel(name)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))

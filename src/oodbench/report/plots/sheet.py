@@ -22,7 +22,7 @@ from oodbench.report.plots import Plot
 from oodbench.report.plots.style import INK, looks
 from oodbench.report.view import View
 
-MAX_PANELS, MAX_AXES = 12, 24  # on one page
+MAX_PANELS, MAX_AXES = 12, 20  # on one page
 _LEFT, _RIGHT, _ABOVE, _BELOW = 0.58, 0.16, 0.1, 0.5
 _LINE = 0.135
 
@@ -67,7 +67,7 @@ class Sheet:
         names = telling(plot.data.assign(optimizer=""), PANEL)
         shared = describe(panels[0][0], [label for label in PANEL if label not in names])
         self.titles = [
-            textwrap.wrap(describe(labels, names), int(15 * size[0] * min(len(parts), 2)))
+            textwrap.wrap(describe(labels, names), int(13.5 * size[0] * min(len(parts), 2)))
             for labels, _ in self.panels
         ]
         cells = len(self.panels) * len(parts)
@@ -95,8 +95,9 @@ class Sheet:
         )
         caption = textwrap.wrap(" ".join([*plot.notes, *plot.remarks]), int(19.5 * (width - 0.2)))
         legend = legend or {}
-        widest = max((0.55 + 0.068 * len(name) for name in legend), default=1)
-        legend_rows = math.ceil(len(legend) / max(1, int(width / widest)))
+        widths = [0.43 + 0.066 * len(name) for name in legend]
+        in_a_row = len(legend) if sum(widths) < width else int(width / max(widths))
+        legend_rows = math.ceil(len(legend) / max(1, in_a_row))
         self.top = 0.12 + 0.17 * len(title) + 0.19 * legend_rows
         self.height = self.top + rows * self.pitch[1] + 0.115 * len(caption) + 0.12
         self.figure = Figure((width, self.height))
@@ -127,7 +128,7 @@ class Sheet:
                 axes.append(self.add_axes(left, top + self.above, *self.size))
                 axes[-1].set_title(part, fontsize=8, pad=3, color="0.3")
                 if j == 0:
-                    self.write(left, top + _ABOVE - 0.04, title, fontsize=8.5)
+                    self.write(left, top + _ABOVE - 0.04, title, fontsize=8, fontweight="bold")
             yield Panel(labels, rows, axes, accuracy[tuple(labels.values())])
 
     def add_axes(self, left: float, top: float, width: float, height: float) -> Axes:
@@ -137,7 +138,7 @@ class Sheet:
         axes.xaxis.set_label_coords(0.5, -0.22 / height)
         axes.yaxis.set_label_coords(-0.38 / width, 0.5)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
         return axes
 
     def write(self, left: float, top: float, lines: Sequence[str], **style: Any) -> None:
@@ -160,13 +161,13 @@ def optimizer_legend(view: View, data: pd.DataFrame, lines: bool = False) -> dic
     }
 
 
-def label_scores(axis: Axis, name: str, accuracy: bool) -> None:
+def label_scores(axis: Axis, name: str, accuracy: bool, unit: str = "%") -> None:
     """Label an axis of scores: accuracies in percent, errors as they are."""
     scale = 100 if accuracy else 1
     axis.set_major_formatter(
         FuncFormatter(lambda value, _: f"{scale * value:z.4g}".replace("-", "−"))
     )
-    axis.set_label_text(f"{name} {'accuracy (%)' if accuracy else 'error'}".strip())
+    axis.set_label_text(f"{name} accuracy ({unit})" if accuracy else f"{name} error")
 
 
 def dots(count: int) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def box(view: View) -> Plot:
     points = view.scored()
 
     def draw(plot: Plot) -> Figure:
-        sheet = Sheet(view, plot, (2.3, 2.1), list(shape.MEASURES.values()))
+        sheet = Sheet(view, plot, (2.55, 2.1), [""] * len(shape.MEASURES))
         for panel in sheet:
             for axes, measure in zip(panel.axes, shape.MEASURES, strict=True):
                 rows = panel.rows[panel.rows.measure == measure]
@@ -83,11 +83,8 @@ def box(view: View) -> Plot:
                     )
                 axes.set_xlim(-0.55, len(rows) - 0.45)
                 axes.grid(False, axis="x")
-                label_scores(
-                    axes.yaxis,
-                    "Gap in" if measure == "gap" else shape.MEASURES[measure],
-                    panel.accuracy,
-                )
+                unit = "points" if measure == "gap" else "%"
+                label_scores(axes.yaxis, shape.MEASURES[measure], panel.accuracy, unit)
                 if measure == "gap":
                     axes.axhline(0, color=FAINT, linewidth=0.7, zorder=0.6)
                 elif panel.accuracy:

@@ -71,6 +71,8 @@ def score(value: float, accuracy: bool, sign: str = "") -> str:
 def scores(data: pd.DataFrame, column: str, se: str = "", sign: str = "") -> list[str]:
     """Write a column of scores, each with its standard error if it has one."""
     errors = data[se] if se else [math.nan] * len(data)
+    # An error's own error is not known to four digits.
+    errors = [e if a else float(f"{e:.2g}") for e, a in zip(errors, _accuracy(data), strict=True)]
     return [
         score(value, accuracy, sign) + ("" if math.isnan(error) else f" ± {score(error, accuracy)}")
         for value, error, accuracy in zip(data[column], errors, _accuracy(data), strict=True)

@@ -52,10 +52,12 @@ def finding(view: View) -> tuple[str, str]:
     clear = tested[tested.significant]
     tests = f"{count(len(tested), 'paired comparison')} at equal tuning budget"
     if clear.empty:
+        seeds = tested.seeds.max()
+        weak = f" With {seeds} seeds, even a large difference can go unconfirmed." * int(seeds < 5)
         return (
             f"No clear difference between the {rivals}.",
             f"Of {tests}, none stands out from the noise between seeds. The largest gap is "
-            f"{_gap(view, _largest(tested))}. This does not show that they are equal.",
+            f"{_gap(view, _largest(tested))}. This does not show that they are equal.{weak}",
         )
     # The broadest claims come first: across datasets, then between families.
     breadth = 2 * (clear.dataset == ALL) + (clear["first"] == FAMILIES[0])

@@ -133,7 +133,7 @@ def _grid(rows: pd.DataFrame, across: str) -> pd.DataFrame:
 def _spread(data: pd.DataFrame) -> str:
     if data.seeds.max() > 1:
         return "OOD is the mean ± standard error over seeds."
-    return "One seed gives no error bar."
+    return "An error bar needs two seeds."
 
 
 def _missing(view: View) -> list[str]:
