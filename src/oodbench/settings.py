@@ -45,7 +45,10 @@ class Search:
 
 
 class OnlyWith:
-    """Marks a setting that matters only beside other values: `OnlyWith(solver="adam")`."""
+    """Marks a setting that matters only beside other values: `OnlyWith(solver="adam")`.
+
+    `...` stands for any value but None: `OnlyWith(domain=...)`.
+    """
 
     def __init__(self, **values: Any) -> None:
         self.values = values

@@ -66,6 +66,8 @@ def _range(search: Search) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, Plugin):
         value = {"name": registry.name_of(value), **value.model_dump(exclude_unset=True)}
+    if value is ...:
+        return "..."
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
     return "unset" if value is None else json.dumps(value, default=str, ensure_ascii=False)
