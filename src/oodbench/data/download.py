@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
@@ -61,6 +62,8 @@ class Source:
     """A sentence on its licence or registration."""
     arrange: Callable[[Path], None] | None = None
     """Turns a folder of the unpacked `files` into the expected layout, in place."""
+    extras: tuple[str, ...] = ()
+    """Patterns of what is read if it is there."""
 
     def missing(self, raw: Path) -> list[str]:
         """Return the patterns that nothing in the data folder matches."""
@@ -130,13 +133,18 @@ class Source:
             if not _is_url(origin) and (ready := self._root(Path(origin).expanduser())):
                 return self._adopt(ready.resolve(), draft / "copy")
         wanted = [pair for origin in origins for pair in self._offered(origin)]
-        for place, remote in wanted if origins else [(file.url, file) for file in self.files]:
-            try:
-                _take(place, remote, work, draft)
-            except UserError as error:
+        for places, remote in wanted if origins else [([file.url], file) for file in self.files]:
+            faults = []
+            for place in places:
+                try:
+                    _take(place, remote, work, draft)
+                    break
+                except UserError as error:
+                    faults.append(f"{place}: {error}.")
+            else:
                 if not (origins and remote.optional):
-                    raise UserError(f"{place}: {error}.") from None
-                print(f"Going on without {place}: {error}.", file=sys.stderr)
+                    raise UserError("\n  ".join(faults))
+                print(f"Going on without {faults[0]}", file=sys.stderr)
         if self.arrange:
             self.arrange(draft)
         if root := self._root(draft):
@@ -144,24 +152,24 @@ class Source:
         found = ", ".join(sorted(path.name for path in draft.iterdir())[:8]) or "nothing"
         raise UserError(f"no folder in it holds {', '.join(self.expects)}. It has {found}.")
 
-    def _offered(self, origin: str) -> Iterator[tuple[str, Remote]]:
-        """Yield the place of each file at a user's origin, and what that file is."""
-        given = Remote(origin, "" if _is_url(origin) else Path(origin).name)
-        known = next((file for file in self.files if file.name == given.name), None)
-        if _is_url(origin):
-            is_file = known or given.is_archive or len(self.files) < 2
-            if origin.endswith("/") or not is_file:
-                yield from ((f"{origin.rstrip('/')}/{file.name}", file) for file in self.files)
-                return
-        elif (path := Path(origin).expanduser()).is_dir():
+    def _offered(self, origin: str) -> list[tuple[list[str], Remote]]:
+        """Return the files at a user's origin, each with the places to try for it."""
+        if not _is_url(origin) and (path := Path(origin).expanduser()).is_dir():
             present = [file for file in self.files if (path / file.name).is_file()]
             if not present:
-                names = "".join(f", nor {file.name}" for file in self.files[:1])
-                raise UserError(f"{path} does not hold {', '.join(self.expects)}{names}.")
-            yield from ((str(path / file.name), file) for file in present)
-            return
-        # A file of another name is taken for an archive of the whole folder.
-        yield origin, known or Remote(origin, given.name if given.is_archive else "archive.tar")
+                archive = "".join(f", nor {file.name}" for file in self.files[-1:])
+                raise UserError(f"{path} does not hold {', '.join(self.expects)}{archive}.")
+            return [([str(path / file.name)], file) for file in present]
+        given = Remote(origin, "" if _is_url(origin) else Path(origin).name)
+        if known := [file for file in self.files if file.name == given.name]:
+            return [([origin], known[0])]
+        if given.is_archive:
+            return [([origin], given)]
+        if not (_is_url(origin) and self.files) or urlsplit(origin).query:
+            return [([origin], Remote(origin, "archive.tar"))]
+        # A mirror is a folder of the files, or it may be the one file under no telling name.
+        itself = [origin] if len(self.files) == 1 else []
+        return [([f"{origin.rstrip('/')}/{file.name}", *itself], file) for file in self.files]
 
     def _adopt(self, ready: Path, copy: Path) -> Path:
         self._verify_loose(ready)
@@ -171,7 +179,7 @@ class Source:
             return copy
         copy.mkdir()
         # Only what the layout names is copied: the folder may be a whole Downloads folder.
-        tops = {pattern.split("/")[0] for pattern in self.expects}
+        tops = {pattern.split("/")[0] for pattern in (*self.expects, *self.extras)}
         for entry in {entry for top in tops for entry in _matches(ready, top)}:
             _copy(entry, copy / entry.name)
         return copy
@@ -244,13 +252,32 @@ def _take(place: str, remote: Remote, work: Path, draft: Path) -> None:
         raise
 
 
+class _Meter:
+    """What pooch asks of a progress bar. Its own counts are wrong if no length is announced."""
+
+    total = 0
+
+    def __init__(self, bar: Any, path: Path) -> None:
+        self._bar, self._path = bar, path
+
+    def update(self, _: int) -> None:
+        self._bar.total = self.total or None
+        self._bar.update(self._path.stat().st_size - self._bar.n)
+
+    def reset(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 def _download(url: str, path: Path, name: str) -> None:
     import pooch
 
     print(f"Downloading {url}", file=sys.stderr)
     try:
-        with replacing(path) as part, progress(None, name, "B", total=1) as bar:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16)(url, part, None)
+        with replacing(path) as part, progress(None, name, "B") as bar:
+            pooch.HTTPDownloader(progressbar=_Meter(bar, part), chunk_size=2**16)(url, part, None)
     except (OSError, ValueError) as error:
         if is_disk_full(error):
             raise

@@ -69,6 +69,7 @@ _IMAGENET_9 = Source(
     ),
     size=279_581_133,
     terms="ImageNet's terms apply.",
+    extras=_VARIANTS,
 )
 
 

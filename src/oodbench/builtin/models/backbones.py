@@ -96,7 +96,7 @@ def _locate(arch: str) -> tuple[str, Path | None]:
     if Path(arch).is_absolute():
         return f"local-dir:{arch}", Path(arch) / "config.json"
     name = arch.removeprefix("hf-hub:").removeprefix("hf_hub:")
-    if timm.is_model(known := name.removeprefix("timm/")):
+    if "@" not in name and timm.is_model(known := name.removeprefix("timm/")):
         return known, None
     if "/" not in name:
         near = suggest(name, timm.list_models() + timm.list_pretrained())

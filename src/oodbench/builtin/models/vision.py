@@ -9,9 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from oodbench.api import HubName, Inputs, Model, Network, Task, UserError
+from oodbench.api import HubName, Inputs, Model, Network, OnlyWith, Task, UserError
 from oodbench.builtin.models.backbones import Backbone
 from oodbench.data.frozen import frozen_features
+
+_FINE_TUNING = OnlyWith(pretrained=True, frozen=False)
 
 
 class Timm(Model):
@@ -23,7 +25,7 @@ class Timm(Model):
     """Start from its published weights, and not from random ones."""
     frozen: bool = False
     """Train only the head, on features that are computed once, without augmentation."""
-    batch_norm: Literal["live", "frozen", "folded"] = "live"
+    batch_norm: Annotated[Literal["live", "frozen", "folded"], _FINE_TUNING] = "live"
     """`frozen` keeps the pretrained statistics and trains scale and shift. `folded` merges all
     four into a ResNet's convolutions. Without pretrained statistics BatchNorm is always live."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
