@@ -16,6 +16,7 @@ from oodbench.api import (
     Array,
     Dataset,
     Inputs,
+    OnlyWith,
     Protocol,
     Rows,
     Score,
@@ -59,19 +60,19 @@ class Table(Dataset):
     """Columns whose combinations are scored apart, for worst-group metrics. One may be `target`."""
     score: Literal["average", "worst-group"] = "average"
     """What the validation and OOD scores are. The ID score is always the average."""
-    environments: Literal["domain", "groups"] = "domain"
+    environments: Annotated[Literal["domain", "groups"], OnlyWith(domain=...)] = "domain"
     """What methods such as IRM and GroupDRO compare. Without a `domain`, the groups."""
-    kind: Kind | Literal["auto"] = "auto"
+    modality: Kind | Literal["auto"] = "auto"
     """What `inputs` holds."""
     problem: Problem | Literal["auto"] = "auto"
     """`auto` takes names, and whole numbers with up to 20 values, for classes."""
-    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    holdout: Annotated[float, Field(gt=0, lt=1), OnlyWith(split=None)] = 0.2
     """Share for validation: of each domain, or of the train rows if `split` has no val rows."""
     images: Path | None = None
     """The folder that image paths start from. Default: the table's."""
-    image_size: ImageSize = 224
+    image_size: Annotated[ImageSize, OnlyWith(modality="images")] = 224
     """Side of the square that the network sees."""
-    augment: bool = True
+    augment: Annotated[bool, OnlyWith(modality="images")] = True
     """Crop, flip, jitter the colour of and sometimes grey each training image."""
 
     @model_validator(mode="after")
@@ -81,8 +82,8 @@ class Table(Dataset):
             raise ValueError("a table needs `domain`, the column of domains, or else `split`")
         if self.target in (*inputs, self.domain, self.split):
             raise ValueError(f'the target "{self.target}" cannot also be an input, domain or split')
-        if len(inputs) > 1 and self.kind in ("images", "text"):
-            raise ValueError(f'kind = "{self.kind}" takes one column in `inputs`')
+        if len(inputs) > 1 and self.modality in ("images", "text"):
+            raise ValueError(f'modality = "{self.modality}" takes one column in `inputs`')
         if not self.groups and (self.score == "worst-group" or self.environments == "groups"):
             raise ValueError("scoring or training by group needs columns in `groups`")
         return self
@@ -170,7 +171,11 @@ def _read(table: Table, stamp: object) -> _Contents:
     for name in set(wanted) - set(frame.columns):
         raise UserError(f'{path}: the spec also spells column "{name}" another way. Use one.')
     root = table.images or path.parent
-    kind = columns.guess_kind(frame, inputs, path, root) if table.kind == "auto" else table.kind
+    kind = (
+        columns.guess_kind(frame, inputs, path, root)
+        if table.modality == "auto"
+        else table.modality
+    )
     domain = None if table.domain is None else columns.read_labels(frame[table.domain], path)
     if domain and table.split is None and len(domain.names) < 2:
         raise UserError(
