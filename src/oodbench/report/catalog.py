@@ -13,6 +13,7 @@ TABLES = {
     "rules": "oodbench.report.tables.results:rules",
     "params": "oodbench.report.tables.results:params",
     "domainbed": "oodbench.report.tables.results:domainbed",
+    "sem": "oodbench.report.tables.sem:sem",
     "fits": "oodbench.report.tables.shape:fits",
     "returns": "oodbench.report.tables.shape:returns",
     "early-stopping": "oodbench.report.tables.checks:early_stopping",
@@ -27,6 +28,9 @@ PLOTS = {
     "curves": "oodbench.report.plots.progress:curves",
     "histograms": "oodbench.report.plots.spread:histograms",
     "early-stopping": "oodbench.report.plots.progress:early_stopping",
+    "methods": "oodbench.report.plots.inference:methods",
+    "ei-dynamics": "oodbench.report.plots.inference:dynamics",
+    "regrouping": "oodbench.report.plots.inference:regrouping",
 }
 
 

@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor
 
 from oodbench.api import (
     Algorithm,
     Batch,
     Network,
+    NoEffect,
     Objective,
     OnlyWith,
     Phase,
@@ -34,12 +35,12 @@ _ADAM = OnlyWith(solver="adam")
 class _Inferring(Algorithm):
     """Splits the training rows in two by a reference model, then learns from the two sides."""
 
-    solver: Literal["exact", "adam"] = "exact"
+    solver: Annotated[Literal["exact", "adam"], NoEffect("both seek the same split")] = "exact"
     """`exact` splits by the sign of each example's IRM gradient, which is the optimum. `adam` is
     the published procedure: gradient ascent on soft assignments, from a random start."""
-    solver_lr: Annotated[PositiveFloat, _ADAM] = 0.01
+    solver_lr: Annotated[PositiveFloat, _ADAM, Field(examples=[1e-5])] = 0.01
     """The `adam` solver's learning rate."""
-    solver_steps: Annotated[PositiveInt, _ADAM] = 5000
+    solver_steps: Annotated[PositiveInt, _ADAM, Field(examples=[10])] = 5000
     """The `adam` solver's steps."""
     per_feature: Annotated[bool, _ADAM] = False
     """For regression, and the default on `sem`: each example's gradient is a vector, in a scale on

@@ -33,11 +33,14 @@ class SEM(Dataset):
     def protocol(self) -> Protocol:
         infer = {"solver": "adam", "solver_lr": 1e-3, "solver_steps": 10_000, "per_feature": True}
         irm = {"weight": 9.0, "anneal": 0, "estimator": "square", "reset_optimizer": False}
+        # IRM's penalty is so sharply curved that plain descent diverges at higher rates.
+        descent = {"lr": 1e-5 if self.variant == "EIIL" else 1e-4}
         return Protocol(
             model={"name": "linear", "bias": False},
             # With no checkpoint on the way to choose, ERM's result is least squares.
             train={"steps": 10_000, "batch_size": "full", "eval_every": 10_000, "compile": False},
             defaults={
+                **dict.fromkeys(("sgd", "momentum", "nesterov"), descent),
                 "irm": irm | {"per_feature": True},
                 "eiil": infer,
                 "reiil": infer | {"keep": "best"},
