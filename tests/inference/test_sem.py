@@ -10,8 +10,8 @@ from oodbench.builtin.datasets.sem import SEM
 from oodbench.store import query
 
 
-def arrays(**settings):
-    splits = SEM(**settings).prepare(None, 0)
+def arrays(seed=0, **settings):
+    splits = SEM(**settings).prepare(None, seed)
     return {s.name: (s.rows.inputs.values.numpy()[s.rows.index], s.rows.targets) for s in splits}
 
 
@@ -53,14 +53,24 @@ def test_least_squares_has_the_errors_worked_out_by_hand(variant, test, weights)
     assert errors["weights/noncausal"] == pytest.approx(weights, rel=0.03)
 
 
-def test_scrambling_rotates_the_problem_and_leaves_no_zero_weight():
-    plain, scrambled = least_squares_errors(variant="POU"), least_squares_errors(variant="POS")
-    causal, noncausal = plain["weights/causal"], plain["weights/noncausal"]
+@pytest.mark.parametrize(
+    ("variant", "published"),
+    [("FOU", [9.50, 16.39, 0.11]), ("FES", [9.34, 16.01, 0.45]), ("POS", [12.61, 22.42, 0.14])],
+)
+def test_the_first_three_seeds_give_the_least_squares_row_of_the_paper(variant, published):
+    runs = [least_squares_errors(variant=variant, seed=seed) for seed in range(3)]
 
-    assert "weights/noncausal" not in scrambled
-    assert scrambled["weights/causal"] == pytest.approx((causal + noncausal) / 2, rel=1e-3)
-    assert scrambled["unscrambled-weights/causal"] == pytest.approx(causal, rel=1e-3)
-    assert scrambled["unscrambled-weights/noncausal"] == pytest.approx(noncausal, rel=1e-3)
+    means = [np.mean([run[s] for run in runs]) for s in ("validation", "test", "weights/causal")]
+
+    assert means == pytest.approx(published, abs=0.006)
+
+
+def test_scrambling_leaves_no_zero_weight_and_unscrambling_finds_the_same_error():
+    errors = least_squares_errors(variant="FOS", size=100_000)
+
+    assert "weights/noncausal" not in errors
+    for name in ("weights/causal", "unscrambled-weights/causal", "unscrambled-weights/noncausal"):
+        assert errors[name] == pytest.approx(0.110, rel=0.03)
 
 
 def test_erm_at_its_defaults_reports_least_squares(tmp_path):

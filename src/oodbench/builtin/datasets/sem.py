@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -52,36 +53,42 @@ class SEM(Dataset):
         return Regression(shape=(2 * CAUSES,))
 
     def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
-        # Every variant makes the same draws, so that under one seed they differ by design alone.
-        rng = np.random.default_rng(seed)
-        mixing = rng.standard_normal((3, CAUSES, CAUSES)) / (2 * CAUSES)
-        rotation = np.linalg.qr(rng.standard_normal((2 * CAUSES, 2 * CAUSES))).Q
-        scrambled = self.variant.endswith("S")
-        scramble = rotation if scrambled else np.eye(2 * CAUSES)
+        # Drawn in the order of Mishra and Liu's code, so that seeds 0 to 2 are their three runs.
+        stream, run = divmod(seed, 3)
+        generator = torch.Generator().manual_seed(stream)
+        scramble, inputs, targets = [self._draw(generator) for _ in range(run + 1)][-1]
         env = np.repeat(np.arange(len(_ENVIRONMENTS)), self.size)
-        scales = np.array([scale for _, scale in _ENVIRONMENTS.values()])[env, None]
-        inputs, targets = self._draw(scales, mixing, rng)
         rows = Rows.of(self._inputs(inputs @ scramble, seed, "rows"), targets, env)
         for position, (name, (role, _)) in enumerate(_ENVIRONMENTS.items()):
             yield Split(name, role, rows[env == position], name if role == "train" else None)
         truth = np.repeat([1.0, 0.0], CAUSES)
         yield from self._probes("weights", np.eye(2 * CAUSES), scramble.T @ truth, seed)
-        if scrambled:
+        if self.variant.endswith("S"):
             yield from self._probes("unscrambled-weights", scramble, truth, seed)
 
-    def _draw(
-        self, e: NDArray, mixing: NDArray, rng: np.random.Generator
-    ) -> tuple[NDArray, NDArray]:
-        """Return [rows, 10] causes and effects, and the target, for [rows, 1] noise scales."""
-        n1, n2, n3, n4 = rng.standard_normal((4, len(e), CAUSES))
-        observed = np.eye(CAUSES), np.zeros((CAUSES, CAUSES)), np.zeros((CAUSES, CAUSES))
-        to_x, to_y, to_z = mixing if self.variant.startswith("P") else observed
-        noise_y, noise_z = (1, e) if self.variant[1] == "O" else (e, 1)
-        hidden = e * n1
-        x = 5 * n2 if self.variant == "EIIL" else hidden @ to_x + e * n2
-        y = x + hidden @ to_y + noise_y * n3
-        z = y + hidden @ to_z + noise_z * n4
-        return np.hstack([x, z]), y.sum(1)
+    def _draw(self, generator: torch.Generator) -> tuple[NDArray, NDArray, NDArray]:
+        """Return the scrambling matrix, every environment's causes and effects, and the targets."""
+
+        def normal(rows: int, columns: int = CAUSES) -> NDArray:
+            return torch.randn(rows, columns, generator=generator).double().numpy()
+
+        scramble = np.eye(2 * CAUSES)
+        if self.variant.endswith("S"):
+            scramble = np.linalg.qr(normal(2 * CAUSES, 2 * CAUSES)).Q
+        to_x, to_y, to_z = np.eye(CAUSES), np.zeros((CAUSES, CAUSES)), np.zeros((CAUSES, CAUSES))
+        if self.variant.startswith("P"):
+            to_x, to_y, to_z = (normal(CAUSES) / (2 * CAUSES) for _ in range(3))
+        inputs, targets = [], []
+        for _, e in _ENVIRONMENTS.values():
+            n1, n2, n3, n4, _unused = (normal(self.size) for _ in range(5))
+            noise_y, noise_z = (1, e) if self.variant[1] == "O" else (e, 1)
+            hidden = e * n1
+            x = 5 * n2 if self.variant == "EIIL" else hidden @ to_x + e * n2
+            y = x + hidden @ to_y + noise_y * n3
+            z = y + hidden @ to_z + noise_z * n4
+            inputs.append(np.hstack([x, z]))
+            targets.append(y.sum(1))
+        return scramble, np.concatenate(inputs), np.concatenate(targets)
 
     def _probes(self, name: str, basis: NDArray, truth: NDArray, seed: int) -> Iterator[Split]:
         """Yield unit inputs, on which a linear model's squared error is that of its weights."""

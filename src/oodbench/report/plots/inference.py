@@ -21,8 +21,8 @@ from oodbench.report.view import View
 
 _BARS = "Bars are means, whiskers one standard deviation over seeds, and dots the seeds."
 _MEASURES = {
-    "previous_minority_score": "Reference, on the minority",
-    "majority_score": "Reference, on the majority",
+    "previous_minority_score": "Reference's score, minority",
+    "majority_score": "Reference's score, majority",
     "minority_recall": "Recall of shuffled rows",
     "minority_precision": "Precision",
     "minority_share": "Size of the minority",
