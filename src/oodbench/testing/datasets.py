@@ -86,20 +86,21 @@ def _check_form(dataset: Dataset, splits: list[Split]) -> Verdict:
     for domain in sorted(set(dataset.domains()) - {split.domain for split in splits}):
         problems.append(f'no split has the domain "{domain}", so holding it out would do nothing')
     for split in (split for split in splits if len(split.rows)):
-        problems += [f'"{split.name}" has {fault}' for fault in _misfits(task, split.rows)]
+        problems += [f'"{split.name}" has {fault}' for fault in _misfits(task, split)]
     if problems:
         return "fail", "\n".join(problems)
     return "pass", f"{sum(len(split.rows) for split in splits):,} rows in {len(splits)} splits"
 
 
-def _misfits(task: Task, rows: Rows) -> Iterator[str]:
-    x, targets = _sample(rows, None), rows.targets
+def _misfits(task: Task, split: Split) -> Iterator[str]:
+    x, targets = _sample(split.rows, None), split.rows.targets
+    classes = task.classes if split.role == "train" else None  # a test may have labels of its own
     if task.shape and isinstance(x, torch.Tensor) and x.shape[1:] != task.shape:
         yield f"inputs of shape {tuple(x.shape[1:])}, and the task says {task.shape}"
     if not np.isfinite(targets).all():
         yield "targets that are not finite"
-    elif task.classes and not 0 <= targets.min() <= targets.max() < task.classes:
-        yield f"labels from {targets.min()} to {targets.max()}, for {task.classes} classes"
+    elif classes and not 0 <= targets.min() <= targets.max() < classes:
+        yield f"labels from {targets.min()} to {targets.max()}, for {classes} classes"
 
 
 def _check_disjoint(splits: list[Split]) -> Verdict:

@@ -1,8 +1,8 @@
 """Checking that each setting changes something."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import EnumMeta
-from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -20,50 +20,60 @@ Observe = Callable[[Changes], str]
 
 def check_effects(subject: Subject, observers: Sequence[Observe], steps: int | None) -> Verdict:
     """Try other values of each setting, until one of them changes what an observer sees."""
-    settings = subject.settings(steps=steps)
-
-    @cache
-    def seen(observe: Observe, changes: "_Hashable") -> str:
-        subject.build(changes)
-        try:
-            return observe(changes)
-        except DivergedError:
-            return "diverged"
-
+    settings, seen = subject.settings(steps=steps), [_remembering(subject, o) for o in observers]
     effective, faults, notes = [], [], []
     for key, field in registry.load(subject.kind, settings["name"]).model_fields.items():
         if marks := [mark for mark in field.metadata if isinstance(mark, NoEffect)]:
             notes.append(f"{key} is not meant to: {marks[0].reason}")
             continue
-        pairs, same, errors = list(_pairs(subject.kind, settings, key)), [], []
-        for observe, (base, changed) in ((o, pair) for o in observers for pair in pairs):
-            try:
-                if seen(observe, _Hashable(changed)) != seen(observe, _Hashable(base)):
-                    effective.append(key)
-                    break
-                same.append(_words(changed))
-            except UserError:
-                pass  # not a valid value here
-            except Exception as error:
-                errors.append(f"{_words(changed)} fails with {explain(error)}")
+        status, detail = _try(list(_pairs(subject.kind, settings, key)), seen)
+        if status == "pass":
+            effective.append(key)
         else:
-            if errors:
-                faults.append(errors[0])
-            elif same:
-                faults.append(
-                    f"{key} changes nothing (tried {'; '.join(dict.fromkeys(same))}). If it "
-                    "matters only beside another setting's value, mark it with OnlyWith."
-                )
-            else:
-                notes.append(f"{key} was not tried: no other valid value is known")
+            (faults if status == "fail" else notes).append(f"{key} {detail}")
     if faults:
         return "fail", "\n".join(faults)
     return "pass", "\n".join(filter(None, [", ".join(effective), *notes]))
 
 
-class _Hashable(dict[str, Any]):
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(repr(self))
+def _try(pairs: list[tuple[Changes, Changes]], observers: Sequence[Observe]) -> Verdict:
+    same, errors, refused_by_name = [], [], False
+    for observe, (base, changed) in itertools.product(observers, pairs):
+        before = None
+        try:
+            before = observe(base)
+            if observe(changed) != before:
+                return "pass", ""
+            same.append(_words(changed))
+        except UserError:
+            # Beside "auto", all other choices may be either the same or wrong for this data.
+            differing = (value for key, value in changed.items() if base.get(key) != value)
+            refused_by_name |= before is not None and any(isinstance(v, str) for v in differing)
+        except Exception as error:
+            errors.append(f"fails at {_words(changed)}, with {explain(error)}")
+    if errors:
+        return "fail", errors[0]
+    if same and not refused_by_name:
+        return "fail", (
+            f"changes nothing (tried {'; '.join(dict.fromkeys(same))}). "
+            "If it matters only beside another setting's value, mark it with OnlyWith."
+        )
+    return "skip", "is untested: no other value is known to apply here"
+
+
+def _remembering(subject: Subject, observe: Observe) -> Observe:
+    known: dict[str, str] = {}
+
+    def observe_once(changes: Changes) -> str:
+        if (key := _words(changes)) not in known:
+            subject.build(changes)
+            try:
+                known[key] = observe(changes)
+            except DivergedError:
+                known[key] = "diverged"
+        return known[key]
+
+    return observe_once
 
 
 def _pairs(kind: str, settings: Mapping[str, Any], key: str) -> Iterator[tuple[Changes, Changes]]:
@@ -71,6 +81,11 @@ def _pairs(kind: str, settings: Mapping[str, Any], key: str) -> Iterator[tuple[C
     cls = registry.load(kind, settings["name"])
     field = cls.model_fields[key]
     beside = {k: v for m in field.metadata if isinstance(m, OnlyWith) for k, v in m.values.items()}
+    for other in beside.keys() - cls.model_fields.keys():
+        raise UserError(f'{key} is marked OnlyWith "{other}", which is not a setting.')
+    if any(value is ... and settings[other] is None for other, value in beside.items()):
+        return
+    beside = {k: v for k, v in beside.items() if v is not ... and v != settings[k]}
     if nested := registry.nested_kind(cls, key):
         for inner in registry.load(nested, settings[key]["name"]).model_fields:
             for pair in _pairs(nested, settings[key], inner):
@@ -90,6 +105,7 @@ def _other_values(field: FieldInfo, now: Any) -> Iterator[Any]:
         else:
             yield from [search.low] if isinstance(search.high, Steps) else [search.low, search.high]
     yield from _by_type(field.annotation, now)
+    yield from (bound.ge for bound in field.metadata if hasattr(bound, "ge"))
     if isinstance(now, list):
         yield now[:-1]
         yield [value / 2 if isinstance(value, float) else value for value in now[::-1]]

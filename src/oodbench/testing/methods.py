@@ -1,5 +1,6 @@
 """Checking a model, an optimizer or an algorithm, on the probe tasks."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -65,11 +66,11 @@ class _Pairing:
     def attempts(self) -> Iterator[Trial]:
         """Yield ever more generous chances to learn. Defaults may be meant for other tasks."""
         if self.subject.kind == "model":
-            for steps, rate in ((_BRIEF, 1e-3), (_BRIEF, 1e-4), (_LONG, 1e-3), (_LONG, 1e-4)):
+            for steps, rate in itertools.product((_BRIEF, _LONG), (1e-3, 1e-4, 1e-2)):
                 yield self.trial(steps, {}, optimizer={"name": "adam", "lr": rate})
             return
-        yield self.trial(_BRIEF, {})
-        for changes in [{}, *self.subject.draws(_DRAWS, _LONG)]:
+        yield from (self.trial(steps, {}) for steps in (_BRIEF, 3 * _BRIEF, _LONG))
+        for changes in self.subject.draws(_DRAWS, _LONG):
             yield self.trial(_LONG, changes)
 
     def learn(self) -> tuple[bool, str]:

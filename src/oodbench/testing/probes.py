@@ -34,6 +34,7 @@ WORDS = (
 """Those of each class, then those of none."""
 
 _ROWS, _CLASSES, _WIDTH = 600, 4, 32
+_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,10 @@ class Probe:
         return Workload(self.task, splits, train, self.name)
 
     def is_learnt(self, score: float) -> bool:
-        """Judge a validation score. The best possible are 90% right, or a tenth of the variance."""
-        return score >= 0.75 if self.task.classes else score <= self.rows.targets.var() / 2
+        """Tell whether a validation score is about halfway from chance to the best possible."""
+        if self.task.classes:
+            return score >= (1 / self.task.classes + 1 - _NOISE) / 2
+        return score <= self.rows.targets.var() / 2
 
 
 def probes() -> Iterator[Probe]:
@@ -66,7 +69,7 @@ def probes() -> Iterator[Probe]:
         return (labels + (rng.random(_ROWS) < rate) * rng.integers(1, _CLASSES, _ROWS)) % _CLASSES
 
     cause = rng.integers(_CLASSES, size=_ROWS)
-    labels = sometimes_wrong(cause, 0.1)
+    labels = sometimes_wrong(cause, _NOISE)
     shortcut = sometimes_wrong(labels, 0.2 + 0.4 * env)
     marks = np.eye(_CLASSES)
     x = np.hstack([4 * marks[cause], marks[shortcut]]) + rng.normal(0, 0.7, (_ROWS, 2 * _CLASSES))

@@ -12,7 +12,7 @@ from oodbench.errors import UserError
 from oodbench.search import RandomSearch, SearchSettings, count_points
 from oodbench.spec import Cell
 from oodbench.spec.entries import Resolver
-from oodbench.spec.file import reason
+from oodbench.tomlfile import reason
 
 Changes = Mapping[str, Any]
 """New values of settings, by dotted key."""

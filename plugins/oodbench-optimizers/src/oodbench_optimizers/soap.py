@@ -29,7 +29,7 @@ class SOAP(Optimizer):
     def build(self, net: Network) -> torch.optim.Optimizer:
         from pytorch_optimizer import SOAP
 
-        return SOAP(
+        opt = SOAP(
             net.parameters(),
             self.lr,
             (self.beta1, self.beta2),
@@ -38,3 +38,8 @@ class SOAP(Optimizer):
             max_precondition_dim=self.max_dim,
             eps=self.eps,
         )
+        # `eigh` raises on NaN, which would make a trial that has diverged count as failed.
+        opt.get_orthogonal_matrix = lambda matrices: SOAP.get_orthogonal_matrix(
+            [m.nan_to_num(0, 0, 0) if len(m) else m for m in matrices]
+        )
+        return opt

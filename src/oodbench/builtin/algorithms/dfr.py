@@ -18,7 +18,7 @@ class DFR(Algorithm):
     A group is one label in one environment.
     """
 
-    c: Annotated[float, Field(gt=0), Search(0.01, 1, log=True)] = 1.0
+    c: Annotated[float, Field(gt=0), Search(0.01, 10, log=True)] = 1.0
     """C, the inverse strength of the L1 penalty."""
     draws: PositiveInt = 20
     """Balanced subsets whose coefficients are averaged."""
