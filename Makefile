@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CARRIED ?= smac pynisher ConfigSpace emcee lazy-importer dask distributed dask-jobqueue duckdb \
+	locket msgpack partd pooch sortedcontainers tblib tomli-w toolz zict
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test lint wheels gpu
 
 install: .venv/installed
 
@@ -23,3 +25,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For a GPU machine that has torch and no network: `make wheels` here, then `make gpu` there.
+wheels: install
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/wheels . $(CARRIED)
+
+gpu:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps build/wheels/*.whl
+	$(PYTHON) -m pytest tests/engine/test_fast_paths.py
+	$(PYTHON) -m oodbench run benchmarks/quickstart.toml --out runs/quickstart-gpu

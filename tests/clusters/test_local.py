@@ -35,7 +35,7 @@ def test_omp_num_threads_fixes_the_threads_per_trial():
 
 
 def listening():
-    processes = [psutil.Process(), *psutil.Process().children()]
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     return {c.laddr for p in processes for c in p.net_connections() if c.status == "LISTEN"}
 
 

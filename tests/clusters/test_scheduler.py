@@ -55,7 +55,8 @@ def test_a_study_runs_on_a_scheduler_that_refuses_a_stranger(tmp_path):
         def run_as(name):
             cluster = tmp_path / f"{name}.toml"
             cluster.write_text(
-                f'[scheduler]\naddress = "{address}"\nca_file = "lab.crt"\ncert = "{name}.crt"\nkey = "{name}.key"'
+                f'[scheduler]\naddress = "{address}"\nca_file = "lab.crt"\n'
+                f'cert = "{name}.crt"\nkey = "{name}.key"'
             )
             environ = (
                 os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}

@@ -216,6 +216,7 @@ def test_under_amp_a_huge_penalty_is_finite_and_computed_in_fp32(precision, dtyp
         IRM(weight=1e5, anneal=0, estimator="square").objective(task),
         make_batch(task),
     )
+    batch.y.mul_(10)
     exact = objective(copy.deepcopy(net), batch).item()
 
     loss = make_stepper(objective, net, Momentum(lr=1e-9), precision)(batch)

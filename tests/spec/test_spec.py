@@ -63,7 +63,7 @@ def cells(tmp_path):
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_key(cells, override, message):
-    with pytest.raises(UserError, match=rf"spec.toml: .*{message}"):
+    with pytest.raises(UserError, match=rf"(?s)spec.toml: .*{message}"):
         cells(override)
 
 

@@ -140,7 +140,7 @@ def test_killing_the_driver_or_a_worker_at_random_moments_loses_and_doubles_noth
     kills = int(os.environ.get("OODBENCH_KILLS", 4))
     changes = [
         "save_every=0.05",
-        f"search={{trials={2 * kills}, initial=3, parallel=2}}",
+        f"search={{trials={max(6, kills)}, initial=3, parallel=2}}",
         "algorithms=[{name='two-stage'}, {name='erm'}, {name='irm'}]",
         "datasets.0.train={steps=300, eval_every=50}",
     ]
@@ -170,13 +170,14 @@ def test_killing_the_driver_or_a_worker_at_random_moments_loses_and_doubles_noth
         time.sleep(rng.uniform(0, 0.5))
         victim, number = ways[kill % len(ways)]
         assert driver.poll() is None, "the study ended before all the kills"
-        workers = [child for child in driver.children() if "spawn_main" in str(child.cmdline())]
+        workers = [worker for child in driver.children() for worker in child.children()]
+        family = driver.children(recursive=True)
         if victim == "worker":
             rng.choice(workers).send_signal(number)
             continue
         (os.killpg if victim == "group" else os.kill)(driver.pid, number)
         assert driver.wait(120) == (-number if number == signal.SIGKILL else 130)
-        wait_until(lambda workers=workers: not any(map(alive, workers)))
+        wait_until(lambda family=family: not any(map(alive, family)))
         driver = None
     assert (driver or subprocess.Popen(run, stderr=log)).wait(900) == 0
 

@@ -81,7 +81,8 @@ def test_only_the_selected_weights_of_each_cells_best_trial_stay(tmp_path):
 
     best = query(
         study,
-        """SELECT DISTINCT ON (algorithm) algorithm, number FROM trials JOIN checkpoints USING (trial_id)
+        """SELECT DISTINCT ON (algorithm) algorithm, number
+        FROM trials JOIN checkpoints USING (trial_id)
         ORDER BY val_score DESC, number DESC""",
     )
 
@@ -126,7 +127,7 @@ def test_a_network_changed_after_its_stage_is_scored_as_it_is(tmp_path):
 
     last = query(
         study,
-        "SELECT algorithm, id_score FROM trials JOIN checkpoints USING (trial_id) WHERE step = 11 ORDER BY 1",
+        "FROM trials JOIN checkpoints USING (trial_id) WHERE step = 11 ORDER BY algorithm",
     )
 
     assert last.id_score[1] == pytest.approx(1 - last.id_score[0])
@@ -166,8 +167,8 @@ def test_a_mistake_is_one_message_and_no_traceback(tmp_path):
 
     assert (done.returncode, done.stdout) == (1, "")
     assert (
-        done.stderr
-        == f'error: {tmp_path}/spec.toml: search.trails is not a valid key. Did you mean "trials"?\n'
+        done.stderr == f"error: {tmp_path}/spec.toml: "
+        'search.trails is not a valid key. Did you mean "trials"?\n'
     )
 
 

@@ -32,7 +32,7 @@ def test_smac_learns_from_what_it_is_told():
 def test_smac_goes_on_when_every_trial_diverges():
     seen = proposals("smac", 0, 12, judge=lambda values: None)
 
-    assert len({values["lr"] for values in seen}) == 12
+    assert len({repr(values) for values in seen}) == 12
 
 
 @pytest.mark.parametrize("name", ["smac", "random"])

@@ -10,16 +10,17 @@ import tomli_w
 
 from oodbench.errors import UserError
 from oodbench.store.database import query
+from oodbench.store.journal import WEIGHTS, trial_folder
 
 SPEC = "spec.toml"
-WEIGHTS = "weights.safetensors"
 
 
 def find_trial(folder: Path, prefix: str) -> pd.Series:
     """Return the one trial whose id starts with `prefix`."""
     trials = query(
         folder,
-        """SELECT trials.*, held_out FROM trials JOIN cells USING (cell_id)
+        """SELECT trials.*, held_out, (SELECT value FROM study WHERE key = 'plugins') AS plugins
+        FROM trials JOIN cells USING (cell_id)
         WHERE starts_with(trial_id, ?) ORDER BY trial_id""",
         [prefix.strip().lower()],
     )
@@ -50,9 +51,11 @@ def rerun_spec(trial: pd.Series) -> dict[str, Any]:
     # Domains that are held out together are one item of `test`.
     test = {"test": [held_out] if len(held_out) > 1 else held_out} if held_out else {}
     dataset = entry("dataset") | test
+    plugins = json.loads(trial.plugins) if isinstance(trial.plugins, str) else []
     return {
         "name": f"trial-{trial.trial_id}",
         "seeds": [int(trial.seed)],
+        **({"plugins": plugins} if plugins else {}),
         "search": {"name": "none"},
         "datasets": [dataset | {"model": params["model"], "train": params.get("train", {})}],
         "optimizers": [entry("optimizer")],
@@ -63,7 +66,7 @@ def rerun_spec(trial: pd.Series) -> dict[str, Any]:
 def export_trial(folder: Path, trial: pd.Series, out: Path) -> list[Path]:
     """Write the spec, and the weights if the study kept them. Return the files written."""
     text = tomli_w.dumps(rerun_spec(trial))
-    spec, kept = out / SPEC, folder / "trials" / trial.trial_id / WEIGHTS
+    spec, kept = out / SPEC, trial_folder(folder, trial.trial_id) / WEIGHTS
     ours = spec.is_file() and spec.read_text("utf-8") == text
     if not ours and (spec.exists() or (out / WEIGHTS).exists()):
         raise UserError(f"{out} already holds other files of those names. Name a new --out folder.")

@@ -66,6 +66,8 @@ class Table(Dataset):
     """What `inputs` holds."""
     problem: Problem | Literal["auto"] = "auto"
     """`auto` takes names, and whole numbers with up to 20 values, for classes."""
+    exact_names: bool = False
+    """Take "North" and "NORTH" for two classes, domains or groups, and not for a mistake."""
     holdout: Annotated[float, Field(gt=0, lt=1), OnlyWith(split=None)] = 0.2
     """Share for validation: of each domain, or of the train rows if `split` has no val rows."""
     images: Path | None = None
@@ -176,7 +178,8 @@ def _read(table: Table, stamp: object) -> _Contents:
         if table.modality == "auto"
         else table.modality
     )
-    domain = None if table.domain is None else columns.read_labels(frame[table.domain], path)
+    exact = table.exact_names
+    domain = None if table.domain is None else columns.read_labels(frame[table.domain], path, exact)
     if domain and table.split is None and len(domain.names) < 2:
         raise UserError(
             f'{path}: every row is of the domain "{domain.names[0]}". Holding one out needs two '
@@ -185,9 +188,9 @@ def _read(table: Table, stamp: object) -> _Contents:
     return _Contents(
         kind,
         *_read_inputs(frame[list(inputs)], kind, path),
-        *_read_targets(frame[table.target], table.problem, path),
+        *_read_targets(frame[table.target], table),
         domain,
-        columns.read_groups(frame, groups, path) if groups else None,
+        columns.read_groups(frame, groups, path, exact) if groups else None,
         None if table.split is None else _read_roles(frame[table.split], path),
     )
 
@@ -202,11 +205,12 @@ def _read_inputs(frame: pd.DataFrame, kind: Kind, path: Path) -> tuple[Inputs | 
     return Array(np.stack(numbers, axis=1)), frame.index.to_numpy()
 
 
-def _read_targets(column: pd.Series, problem: str, path: Path) -> tuple[NDArray, tuple[str, ...]]:
+def _read_targets(column: pd.Series, table: Table) -> tuple[NDArray, tuple[str, ...]]:
     """Return the targets, and the names of their classes if they have any."""
+    path, problem = table.path, table.problem
     if (columns.guess_problem(column, path) if problem == "auto" else problem) == "regression":
         return columns.read_numbers(column, path), ()
-    labels = columns.read_labels(column, path)
+    labels = columns.read_labels(column, path, table.exact_names)
     if len(labels.names) in (1, len(column)):
         what = "the same class" if len(labels.names) == 1 else "a class of its own"
         raise UserError(

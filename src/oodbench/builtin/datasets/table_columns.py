@@ -1,6 +1,7 @@
 """What a table's columns hold: names, numbers, texts or the paths of images."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,18 +45,21 @@ def as_text(column: pd.Series, path: Path) -> pd.Series:
     return column.astype("string[pyarrow]").fillna("")
 
 
-def read_labels(column: pd.Series, path: Path) -> Labels:
-    cells = _filled(column, path)
+def read_labels(column: pd.Series, path: Path, exact: bool) -> Labels:
+    """Unless names are `exact`, refuse two that look like spellings of one."""
+    cells = _filled(column, path).str.normalize("NFC")
     whole = bool(cells.str.fullmatch(_WHOLE).all())
     if whole:  # "2019.0" is how pandas saves 2019
         cells = cells.str.replace(r"[.,]0+$", "", regex=True)
+    if not exact:
+        _refuse_respellings(cells, path)
     names = sorted(cells.unique(), key=int if whole else str)
     return Labels(tuple(names), pd.Index(names).get_indexer(cells))
 
 
-def read_groups(frame: pd.DataFrame, columns: Sequence[str], path: Path) -> Labels:
+def read_groups(frame: pd.DataFrame, columns: Sequence[str], path: Path, exact: bool) -> Labels:
     """Return the columns' combinations: all if they are few, so that one with no rows is seen."""
-    parts = [read_labels(frame[column], path) for column in columns]
+    parts = [read_labels(frame[column], path, exact) for column in columns]
     rows = pd.MultiIndex.from_arrays([part.codes for part in parts])
     sizes = [len(part.names) for part in parts]
     few = np.prod(sizes, dtype=float) <= _ALL_COMBINATIONS_UP_TO
@@ -122,6 +126,19 @@ def _filled(column: pd.Series, path: Path) -> pd.Series:
     if (empty := cells == "").any():
         raise cell_error(path, cells[empty], "is empty. Fill it in or remove the row.")
     return cells
+
+
+def _refuse_respellings(cells: pd.Series, path: Path) -> None:
+    """Taken apart, "North" could be held out while "NORTH" is trained on."""
+    seen: dict[str, str] = {}
+    for name in cells.value_counts().index:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".\0").split())
+        if (usual := seen.setdefault(plain, name)) != name:
+            raise cell_error(
+                path,
+                cells[cells == name],
+                f'looks like "{usual}". Spell them alike or, if they differ, set exact_names = true.',
+            )
 
 
 def _mostly_numbers(cells: pd.Series) -> bool:

@@ -1,0 +1,88 @@
+"""Each fast path against eager fp32, on whatever device there is."""
+
+import pytest
+import torch
+from harness import run_spec
+
+from oodbench.api import Rows, Train
+from oodbench.builtin.algorithms.irm import IRM
+from oodbench.builtin.datasets.digits import ColoredDigits
+from oodbench.builtin.models.small import MLP
+from oodbench.builtin.optimizers.adaptive import Adam
+from oodbench.data.sampling import Sampler
+from oodbench.engine.hardware import Hardware
+from oodbench.engine.step import Stepper
+from oodbench.engine.tuning import place
+from oodbench.store import query
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+SPEC = """
+search.name = "none"
+optimizers = [{ name = "momentum", lr = 0.01 }]
+algorithms = [{ name = "irm", weight = 3.0 }]
+[[datasets]]
+name = "colored-digits"
+model = { name = "convnet", width = 8 }
+train = { steps = 6, eval_every = 2, batch_size = 32, precision = "fp32", compile = false }
+"""
+
+
+def losses(study):
+    return query(study, "FROM metrics WHERE metric IN ('loss', 'objective') ORDER BY ALL").value
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "precision=bf16",
+        "micro_batch=8",
+        pytest.param("precision=auto", marks=needs_gpu),
+        pytest.param("compile=true", marks=needs_gpu),
+    ],
+)
+def test_a_fast_path_follows_eager_fp32(tmp_path, setting):
+    fast = run_spec(tmp_path / "fast", SPEC, f"datasets.0.train.{setting}")
+
+    assert losses(fast).tolist() == pytest.approx(
+        losses(run_spec(tmp_path, SPEC)).tolist(), rel=0.03
+    )
+
+
+def stepper_and_batches(lr, **train):
+    train, task = Train(batch_size=32, **train), ColoredDigits().task()
+    hardware = Hardware.choose(train.precision)
+    rows = Rows.concat([split.rows for split in ColoredDigits().prepare(None, 0)])
+    torch.manual_seed(0)
+    net = place(MLP(width=16, depth=1).build(task), hardware)
+    stepper = Stepper(net, IRM(anneal=2).objective(task), Adam(lr=lr), train, 4, hardware)
+    return stepper, Sampler(rows, train, True, 0).batches(range(4), hardware.device)
+
+
+def test_a_model_compiles_once_for_all_trials_and_trains_as_it_does_eagerly():
+    def path(lr, compile):
+        stepper, batches = stepper_and_batches(lr, compile=compile, precision="fp32")
+        return torch.stack([stepper(batch) for batch in batches])
+
+    torch.compiler.reset()
+    counts = torch._dynamo.utils.counters
+    counts.clear()
+
+    for lr in (1e-3, 1e-2):
+        torch.testing.assert_close(path(lr, True), path(lr, False), rtol=1e-3, atol=1e-3)
+
+    assert counts["stats"]["unique_graphs"] == 1
+    assert not counts["graph_break"]
+
+
+@needs_gpu
+def test_a_step_never_waits_for_the_gpu():
+    stepper, batches = stepper_and_batches(1e-3, clip=1.0)
+    stepper(next(batches))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = [stepper(batch) for batch in batches]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+    assert torch.stack(values).isfinite().all()
