@@ -72,10 +72,15 @@ class Evaluator:
         features = TunedFeatures(net.features, self.hardware)
         was_training = net.training
         net.eval()
-        parts = (features(inputs.finish(part, self.hardware.device)) for part in loaded)
-        result = torch.cat([net.head(part) if head else part for part in parts]).cpu()
+        # Filled in place: small results kept between large inputs would fragment the heap.
+        for position, part in enumerate(loaded):
+            values = features(inputs.finish(part, self.hardware.device))
+            values = net.head(values) if head else values
+            if position == 0:
+                result = values.new_empty((len(order), *values.shape[1:]))
+            result[position * size : (position + 1) * size] = values
         net.train(was_training)
-        return result[torch.from_numpy(np.argsort(order))]
+        return result.cpu()[torch.from_numpy(np.argsort(order))]
 
     def _measure(self, net: Network, splits: list[Split]) -> Metrics:
         metrics = {}
