@@ -137,7 +137,7 @@ def _refuse_respellings(cells: pd.Series, path: Path) -> None:
             raise cell_error(
                 path,
                 cells[cells == name],
-                f'looks like "{usual}". Spell them alike or, if they differ, set exact_names = true.',
+                f'looks like "{usual}". Spell them alike, or else set exact_names = true.',
             )
 
 
