@@ -1,17 +1,21 @@
 """Finding plugins by name. One package's fault never hides another package's plugins."""
 
+import importlib.util
 import inspect
 import pkgutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 import pluggy
 
 from oodbench import hooks
 from oodbench.errors import UserError, suggest
+from oodbench.hashing import digest
 from oodbench.settings import Plugin
 
 KINDS = ("dataset", "model", "optimizer", "algorithm")
@@ -30,6 +34,8 @@ class Catalogue:
     entries: dict[str, dict[str, Entry]] = field(default_factory=lambda: {k: {} for k in KINDS})
     problems: list[str] = field(default_factory=list)
     contested: dict[tuple[str, str], str] = field(default_factory=dict)
+    files: dict[Path, str] = field(default_factory=dict)
+    """The digest of each file that `add_file` has loaded."""
 
     def add(self, hook_module: object, package: str) -> None:
         """Take in the names that a module's hooks return."""
@@ -68,6 +74,33 @@ def catalogue() -> Catalogue:
         except Exception as error:
             found.problems.append(f"Package {package} failed to load: {_describe(error)}")
     return found
+
+
+def add_file(path: Path) -> None:
+    """Take in the hooks of one Python file, as if it were an installed package."""
+    known, path = catalogue(), path.resolve()
+    if not path.is_file() or path.suffix != ".py":
+        raise UserError(f"{path} is not a Python file.")
+    content = digest(path.read_bytes())
+    if known.files.get(path) == content:
+        return
+    # A worker that outlives its study meets files that have been edited or moved.
+    for entries in known.entries.values():
+        for name in [name for name, entry in entries.items() if entry.package == path.name]:
+            del entries[name]
+    spec = importlib.util.spec_from_file_location(f"oodbench_file_{content}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    problems = len(known.problems)
+    try:
+        spec.loader.exec_module(module)
+        known.add(module, path.name)
+    except Exception as error:
+        raise UserError(f"{path} failed to load: {_describe(error)}") from error
+    if known.problems[problems:]:
+        raise UserError(known.problems[-1])
+    known.files[path] = content
 
 
 def find(kind: str, name: str) -> Entry:

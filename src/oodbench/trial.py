@@ -1,6 +1,7 @@
 """What a worker does: one trial, from its settings to the end of its journal."""
 
 import platform
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -21,7 +22,9 @@ from oodbench.engine.workload import load_workload
 from oodbench.errors import UserError
 from oodbench.files import is_disk_full, replacing
 from oodbench.spec.cells import Params
-from oodbench.store.journal import WEIGHTS, Journal
+from oodbench.store.journal import FINISHED, WEIGHTS, Journal
+
+_ONE_AT_A_TIME = threading.Lock()  # torch's random state belongs to the whole process
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,26 @@ class Job:
     fingerprint: str | None = None
     """Of the data that the driver saw."""
     save_every: float = 60.0
+    plugins: tuple[Path, ...] = ()
+    """Files that the spec takes plugins from."""
 
 
 def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str, Any]:
     """Run or resume a trial, and return how it ended. A full disk raises, and ends nothing."""
     tune_process()
+    for file in job.plugins:
+        registry.add_file(file)
     job.folder.mkdir(parents=True, exist_ok=True)
     journal = Journal(job.folder, on_write)
-    # A worker that has lost its driver may still be on this trial for a moment.
-    with FileLock(job.folder / "lock"):
+    # A worker that has lost its driver may still be on this trial.
+    with _ONE_AT_A_TIME, FileLock(job.folder / "lock"):
+        events, _ = journal.read()
+        last = events[-1] if events else {}
+        if last.get("status") in FINISHED and last["fingerprint"] == job.fingerprint:
+            return last  # it ended, but no driver lived to store it
         journal.write("begin", versions=_versions(job.params))
         started = time.perf_counter()
-        outcome: dict[str, Any] = {}
+        outcome: dict[str, Any] = {"fingerprint": job.fingerprint}
         try:
             _train(job, journal, outcome)
         except DivergedError:
@@ -88,7 +99,9 @@ def _train(job: Job, journal: Journal, outcome: dict[str, Any]) -> None:
 def _versions(params: Params) -> dict[str, str]:
     packages = {registry.find(kind, params[kind]["name"]).package for kind in registry.KINDS}
     names = sorted({"oodbench", "torch", "smac", *packages})
-    return {"python": platform.python_version()} | {name: _version(name) for name in names}
+    files = {path.name: content for path, content in registry.catalogue().files.items()}
+    versions = {name: files.get(name) or _version(name) for name in names}
+    return {"python": platform.python_version()} | versions
 
 
 @cache

@@ -1,12 +1,25 @@
 """The command line. Heavy imports stay inside command bodies, so that `--help` is instant."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 from oodbench import __version__
-from oodbench.cli import check, data, export, imports, plugins, report, run, sql, status
+from oodbench.cli import (
+    check,
+    data,
+    export,
+    imports,
+    merge,
+    plan,
+    plugins,
+    report,
+    run,
+    sql,
+    status,
+)
 from oodbench.errors import UserError
 
 app = typer.Typer(
@@ -15,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, status, sql, export, plugins, check):
+for module in (run, plan, status, sql, export, merge, plugins, check):
     app.add_typer(module.app)
 app.add_typer(report.app, name="report")
 app.add_typer(imports.app, name="import")
@@ -39,6 +52,8 @@ def _options(
 
 def main() -> None:
     """Run a command. A user's mistake, or a file the system refuses, ends in one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack Δ or ±
     try:
         app(prog_name="oodbench")
     except (UserError, OSError) as error:

@@ -5,14 +5,17 @@ from typing import Annotated
 
 import typer
 
+from oodbench.cli.options import PluginOption, load_plugin_files
+
 app = typer.Typer()
 
 
 @app.command()
-def plugins() -> None:
+def plugins(files: PluginOption = None) -> None:
     """List the installed datasets, models, optimizers and algorithms."""
     from oodbench import registry
 
+    load_plugin_files(files)
     found = registry.catalogue()
     for kind, entries in found.entries.items():
         print(f"{kind.title()}s")
@@ -24,8 +27,12 @@ def plugins() -> None:
 
 
 @app.command()
-def show(name: Annotated[str, typer.Argument(help='A plugin\'s name, or "train".')]) -> None:
+def show(
+    name: Annotated[str, typer.Argument(help='A plugin\'s name, or "train".')],
+    files: PluginOption = None,
+) -> None:
     """Show a plugin's settings, their defaults and their search ranges."""
     from oodbench.spec.describe import describe
 
+    load_plugin_files(files)
     print(describe(name))

@@ -3,14 +3,17 @@
 import shlex
 import signal
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from oodbench.cli.options import DataOption, data_folder
 from oodbench.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from oodbench.study.driver import PoolFactory
 
 app = typer.Typer()
 
@@ -38,31 +41,27 @@ def run(
     ] = None,
     data: DataOption = None,
     workers: WorkersOption = None,
+    cluster: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Describes SLURM jobs or a Dask scheduler.")
+    ] = None,
     overrides: SetOption = None,
 ) -> None:
     """Run a study, or continue it."""
-    from oodbench.spec import load_study
-
-    study = load_study(spec, overrides or ())
-    folder = out or Path("runs") / study.spec.name
-
-    from oodbench.study.display import Display
-    from oodbench.study.driver import run_study
-
-    def start_pool(runnable: int) -> AbstractContextManager[Any]:
-        if workers == 0:
-            from oodbench.cluster.pool import InlinePool
-
-            return nullcontext(InlinePool())
-        import torch
-
-        from oodbench.cluster.local import default_workers, local_pool
-
-        gpus = torch.cuda.device_count()
-        return local_pool(workers or default_workers(gpus, runnable), gpus)
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        if workers != 0 and not cluster:
+            from oodbench.cluster.forking import warm_up
+
+            warm_up()
+        from oodbench.spec import load_study
+
+        study = load_study(spec, overrides or ())
+        folder = out or Path("runs") / study.spec.name
+        start_pool = _pool_factory(workers, cluster, folder)
+
+        from oodbench.study.display import Display
+        from oodbench.study.driver import run_study
+
         lanes = run_study(study, folder, data_folder(data), start_pool, Display())
     except KeyboardInterrupt:
         print("Stopped. The same command continues the study.", file=sys.stderr)
@@ -77,6 +76,30 @@ def run(
             f"\n  For the causes: oodbench status {option}\n  The same command tries them again."
         )
     print(f"{folder}: {counts}. For the results: oodbench report {option}")
+
+
+def _pool_factory(workers: int | None, cluster: Path | None, folder: Path) -> "PoolFactory":
+    import torch
+
+    from oodbench.cluster.description import Slurm, read_cluster
+    from oodbench.cluster.pool import InlinePool
+
+    if cluster and workers is not None:
+        raise UserError("--workers is for this machine. With --cluster, the file sets the workers.")
+    if workers == 0:
+        return lambda runnable: nullcontext(InlinePool())
+    if not cluster:
+        from oodbench.cluster.local import default_workers, local_pool
+
+        gpus = torch.cuda.device_count()
+        return lambda runnable: local_pool(workers or default_workers(gpus, runnable), gpus)
+
+    from oodbench.cluster.remote import remote_pool
+    from oodbench.cluster.slurm import slurm_pool
+
+    if isinstance(described := read_cluster(cluster), Slurm):
+        return lambda runnable: slurm_pool(described, runnable, folder)
+    return lambda runnable: remote_pool(described)
 
 
 @app.command()

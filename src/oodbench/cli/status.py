@@ -21,7 +21,8 @@ ORDER BY position, c.cell_id
 """
 _FAILURES = """
 SELECT error, list(
-    format('{} ({} / {} / {} / {}, seed {})', trial_id, dataset, test_domain, algorithm, optimizer, seed)
+    format('{} ({} / {} / {} / {}, seed {})',
+        trial_id, dataset, test_domain, algorithm, optimizer, seed)
     ORDER BY cell_id, seed, number
 )
 FROM trials WHERE status = 'failed' GROUP BY error ORDER BY error

@@ -1,20 +1,26 @@
-"""Trials on Dask workers."""
+"""Trials on Dask workers, and the private scheduler that oodbench starts for them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
 from typing import Any
 
-from distributed import Client, KilledWorker
+import dask
+from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster
 
+from oodbench.cluster.forking import START_METHOD
 from oodbench.cluster.pool import WorkerLostError
+from oodbench.errors import UserError
 
+PRELOAD = "oodbench.cluster.preload"
 CONFIG = {
-    # Dask serves plain HTTP even beside TLS. With no routes there is nothing behind it.
+    # Until the preload closes Dask's HTTP port, there is nothing behind it.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.scheduler.allowed-failures": 0,  # the driver counts attempts
-    "distributed.scheduler.worker-ttl": "30 minutes",
+    "distributed.scheduler.worker-ttl": "15 minutes",
+    "distributed.worker.multiprocessing-method": START_METHOD,
     "distributed.worker.daemon": False,  # or a trial could start no process of its own
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "1 day",
@@ -28,12 +34,14 @@ CONFIG = {
 
 
 class DaskPool:
-    def __init__(self, client: Client, expected: int = 0) -> None:
-        self._client, self._expected = client, expected
+    def __init__(self, client: Client, slots: Callable[[], int]) -> None:
+        self._client, self._slots = client, slots
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
 
     def slots(self) -> int:
-        return self._expected or len(self._client.nthreads())
+        if self._client.status != "running":
+            raise UserError("The scheduler has gone away. The same command continues the study.")
+        return self._slots()
 
     def submit(self, function: Callable[..., Any], job: Any) -> Future[Any]:
         result: Future[Any] = Future()
@@ -48,3 +56,31 @@ class DaskPool:
 
         self._client.submit(function, job, pure=False).add_done_callback(relay)
         return result
+
+
+def listening(host: str, security: Security) -> dict[str, Any]:
+    """Return the options of a server that only holders of this run's key can reach."""
+    return {
+        "host": host,
+        "protocol": "tls",
+        "security": security,
+        "dashboard": False,
+        "dashboard_address": "127.0.0.1:0",
+        "preload": [PRELOAD],
+    }
+
+
+@contextmanager
+def private_cluster(
+    host: str, security: Security, workers: dict[int, Any] | None = None
+) -> Iterator[Client]:
+    """Start a scheduler in this process, so that workers end when it does."""
+    scheduler = {"cls": Scheduler, "options": listening(host, security)}
+    with (
+        dask.config.set(CONFIG),
+        SpecCluster(
+            workers, scheduler, security=security, silence_logs=logging.CRITICAL
+        ) as cluster,
+        Client(cluster, security=security, set_as_default=False) as client,
+    ):
+        yield client

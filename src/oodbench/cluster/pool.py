@@ -1,6 +1,6 @@
 """The workers, as the driver sees them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -30,3 +30,9 @@ class InlinePool:
         future: Future[Any] = Future()
         future.set_result(function(job, self.on_write))
         return future
+
+
+def fixed_threads(environ: Mapping[str, str]) -> int | None:
+    """Return the threads per trial that `OMP_NUM_THREADS` asks for, if it does."""
+    first = environ.get("OMP_NUM_THREADS", "").split(",")[0]
+    return int(first) if first.isdecimal() and int(first) > 0 else None

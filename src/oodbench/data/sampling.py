@@ -71,10 +71,10 @@ class Sampler:
 
     def _finish(self, parts: tuple[int, NDArray, Any], device: torch.device) -> Batch:
         step, picked, loaded = parts
-        env_ids, env = np.unique(self._env[picked], return_inverse=True)
+        present, local = np.unique(self._env[picked], return_inverse=True)
         y, env, env_ids = (
             torch.from_numpy(array).to(device, non_blocking=True)
-            for array in (self.rows.targets[picked], env, env_ids)
+            for array in (self.rows.targets[picked], local, present)
         )
         return Batch(self.rows.inputs.finish(loaded, device), y, env, env_ids, step)
 

@@ -1,11 +1,14 @@
 """The device that a trial runs on, and its precision."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 
 import torch
+from threadpoolctl import threadpool_limits
 
+from oodbench.cluster.pool import fixed_threads
 from oodbench.errors import UserError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -49,6 +52,10 @@ class Hardware:
 
 def tune_process() -> None:
     """Set up a process for training."""
+    # A forked worker got its share of the cores only after its libraries had loaded.
+    if (threads := fixed_threads(os.environ)) and threads != torch.get_num_threads():
+        threadpool_limits(threads)
+        torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped afresh, and pays a page fault every 4 kB.

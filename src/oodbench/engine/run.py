@@ -193,7 +193,7 @@ class Trainer:
 
     def _observer(self, stage: str) -> Observer:
         def on_step(step: int, total: int) -> None:
-            if time.monotonic() >= self._report_at:
+            if step > 1 and time.monotonic() >= self._report_at:  # the first step also sets up
                 self._journal.write("progress", stage=stage, step=step, total=total)
                 self._report_at = time.monotonic() + _PROGRESS_SECONDS
 

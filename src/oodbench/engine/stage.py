@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from oodbench.api import Network, Objective, Optimizer, Rows, State, Train
+from oodbench.api import Batch, Network, Objective, Optimizer, Rows, State, Train
 from oodbench.data.sampling import Sampler
 from oodbench.engine.averaging import make_average
 from oodbench.engine.evaluation import DivergedError, Evaluator
@@ -86,10 +86,7 @@ class Stage:
             if batch.step == self.stepper.objective.penalty_from:
                 # SWAD would otherwise end its valley here, and keep a model with no penalty.
                 self.average = make_average(self.net, self.train)
-            self._loss_sum += self.stepper(batch)
-            self._next_step = batch.step + 1
-            if self.average:
-                self.average.update()
+            self.step(batch)
             is_checkpoint = self.train.is_checkpoint(batch.step, len(self.rows))
             # Reading the loss would make a GPU wait, so there it is read only at checkpoints.
             if (is_checkpoint or not self.hardware.is_gpu) and not math.isfinite(self._loss_sum):
@@ -103,6 +100,12 @@ class Stage:
                 self._save(resume_file)
                 save_at = time.monotonic() + save_every
         return self.history
+
+    def step(self, batch: Batch) -> None:
+        self._loss_sum += self.stepper(batch)
+        self._next_step = batch.step + 1
+        if self.average:
+            self.average.update()
 
     def _checkpoint(self, step: int) -> Checkpoint:
         net = self._evaluated_network()

@@ -16,7 +16,7 @@ def place(net: Network, hardware: Hardware) -> Network:
     net.to(hardware.device)
     for module in net.modules():
         if isinstance(module, nn.Conv2d):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
         elif type(module) is nn.Linear and not hardware.is_gpu and hardware.precision == "fp32":
             module.__class__ = _ConvolvedLinear
     return net

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, PositiveInt
+from pydantic import Field, PositiveInt
 
 from oodbench.search.sampling import RandomSearch
 from oodbench.search.space import Choices, Range, Space, count_points
@@ -13,8 +13,6 @@ __all__ = ["Choices", "RandomSearch", "Range", "SearchSettings", "Space", "count
 
 class SearchSettings(Settings):
     """A spec's `[search]` table."""
-
-    model_config = ConfigDict(strict=True)
 
     name: Literal["smac", "random", "none"] = "smac"
     """`none` runs one trial at the defaults."""

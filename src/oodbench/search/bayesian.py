@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from ConfigSpace import Categorical, Configuration, ConfigurationSpace, Float, Integer
 from numpy.typing import NDArray
 from smac import HyperparameterOptimizationFacade, Scenario
-from smac.acquisition.maximizer import LocalAndSortedRandomSearch
+from smac.acquisition.maximizer import LocalAndSortedRandomSearch, LocalSearch
 from smac.main.config_selector import ConfigSelector
 from smac.main.exceptions import ConfigurationSpaceExhaustedException
 from smac.model.random_forest import RandomForest
@@ -40,7 +41,11 @@ class SmacSearch(RandomSearch):
                 seed=seed,
                 output_directory=Path(folder),
             )
-            selector = _BatchedSelector(scenario, retrain_after=2)
+            selector = _Selector(scenario)
+            maximizer = LocalAndSortedRandomSearch(self._space, challengers=500, seed=seed)
+            maximizer._local_search = _OrderedLocalSearch(
+                self._space, max_steps=5, n_steps_plateau_walk=2, seed=seed
+            )
             facade = HyperparameterOptimizationFacade(
                 scenario,
                 model=RandomForest(
@@ -54,9 +59,7 @@ class SmacSearch(RandomSearch):
                     n_jobs=1,
                     seed=seed,
                 ),
-                acquisition_maximizer=LocalAndSortedRandomSearch(
-                    self._space, challengers=500, max_steps=5, n_steps_plateau_walk=2, seed=seed
-                ),
+                acquisition_maximizer=maximizer,
                 initial_design=HyperparameterOptimizationFacade.get_initial_design(
                     scenario, n_configs=initial, max_ratio=1
                 ),
@@ -92,12 +95,25 @@ class SmacSearch(RandomSearch):
         return {key: _decode(config[key], dimension) for key, dimension in self.space.items()}
 
 
-class _BatchedSelector(ConfigSelector):
+class _Selector(ConfigSelector):
+    def __iter__(self) -> Iterator[Configuration]:
+        """Refit less often as fits grow dearer and single results matter less."""
+        for count, config in enumerate(super().__iter__()):
+            self._retrain_after = min(max(2, count // 8), 16)
+            yield config
+
     def _get_x_best(self, X: NDArray) -> tuple[NDArray, float]:  # noqa: N803
         """Predict all told trials in one call, where SMAC makes one for each."""
         costs = self._model.predict_marginalized(X)[0][:, 0]
         best = int(np.argmin(costs))
         return X[best], costs[best]
+
+
+class _OrderedLocalSearch(LocalSearch):
+    def _get_init_points_from_previous_configs(self, *args: Any, **kwargs: Any) -> list[Any]:
+        """Sort the starting points. SMAC takes them from a set, whose order varies by process."""
+        points = super()._get_init_points_from_previous_configs(*args, **kwargs)
+        return sorted(points, key=lambda point: point.get_array().tolist())
 
 
 def _hyperparameter(key: str, dimension: Range | Choices) -> Any:

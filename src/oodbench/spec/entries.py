@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from oodbench import registry
 from oodbench.errors import UserError, suggest
 from oodbench.settings import FolderOrName, Search, Settings
-from oodbench.spec.file import reason
+from oodbench.tomlfile import reason
 
 DATASET_KEYS = ("label", "test", "model", "train", "optimizers", "algorithms")
 """What a dataset's entry holds besides its plugin's settings."""
@@ -76,14 +76,14 @@ class Resolver:
         """Resolve every field of a class: as given, else by the protocol, else as declared."""
         for key in given:
             if key not in cls.model_fields:
-                others = DATASET_KEYS if where.count(".") == 0 else ()
-                others = others if where.startswith("datasets") else others[:1]
+                top = where.count(".") == 0
+                others = DATASET_KEYS if top and where.startswith("datasets") else ("label",) * top
                 raise UserError(
                     f'{where}.{key} is not a setting of "{owner}".\n  '
                     f"{suggest(key, [*cls.model_fields, *others])} "
                     f"To see them all: oodbench show {owner}"
                 )
-        resolved = {}
+        resolved: dict[str, Setting] = {}
         for key, info in cls.model_fields.items():
             if info.is_required() and key not in given and key not in defaults:
                 raise UserError(f"{where}.{key} is required. See: oodbench show {owner}")

@@ -6,13 +6,12 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, PositiveFloat, ValidationError, field_validator
+from pydantic import Field, PositiveFloat, field_validator
 
 from oodbench.errors import UserError, suggest
 from oodbench.search import SearchSettings
 from oodbench.settings import Settings
-
-MAX_SPEC_BYTES = 1_000_000
+from oodbench.tomlfile import read_toml, validate
 
 Entries = Annotated[list[dict[str, Any]], Field(min_length=1)]
 
@@ -20,11 +19,9 @@ Entries = Annotated[list[dict[str, Any]], Field(min_length=1)]
 class Spec(Settings):
     """A spec's top level."""
 
-    model_config = ConfigDict(strict=True)
-
     name: Annotated[str, Field(min_length=1, max_length=200)]
     """Names the study's folder. Default: the file's name."""
-    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)] = [0]
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)] = Field([0])
     """Independent repeats of the whole search."""
     search: SearchSettings = SearchSettings()
     select: Literal["id", "last", "leave-one-out", "oracle", "test-max"] = "id"
@@ -33,9 +30,11 @@ class Spec(Settings):
     """Whose selected weights stay on disk: `best` is one trial per cell and seed."""
     save_every: PositiveFloat = 60.0
     """Seconds between saves of a running trial's resume state."""
+    plugins: list[str] = Field([])
+    """Python files whose hooks add plugins, as an installed package's do."""
     datasets: Entries
-    optimizers: Entries = [{"name": "adam"}]
-    algorithms: Entries = [{"name": "erm"}]
+    optimizers: Entries = Field([{"name": "adam"}])
+    algorithms: Entries = Field([{"name": "erm"}])
 
     @field_validator("name")
     @classmethod
@@ -54,18 +53,7 @@ class Spec(Settings):
 
 def read_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
     """Read a spec, with `KEY=VALUE` overrides applied."""
-    if not path.is_file():
-        raise UserError("there is no such file. For a first spec: oodbench init")
-    if path.stat().st_size > MAX_SPEC_BYTES:
-        raise UserError(f"a spec may have up to {MAX_SPEC_BYTES:,} bytes.")
-    try:
-        table = {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"this is not valid TOML in UTF-8: {error}") from None
-    try:
-        return Spec.model_validate(with_overrides(table, overrides))
-    except ValidationError as error:
-        raise UserError(_explain(error)) from None
+    return validate(Spec, with_overrides({"name": path.stem} | read_toml(path), overrides))
 
 
 def with_overrides(table: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
@@ -76,13 +64,6 @@ def with_overrides(table: dict[str, Any], overrides: Sequence[str]) -> dict[str,
             raise UserError(f"--set {override} needs the form KEY=VALUE.")
         _assign(table, key.strip().split("."), _parse(text.strip()), override)
     return table
-
-
-def reason(error: ValidationError) -> str:
-    """Return what pydantic expected, as one phrase."""
-    messages = dict.fromkeys(e["msg"].removeprefix("Value error, ") for e in error.errors())
-    phrase = ", or ".join(messages).replace(", or Input should be", ", or")
-    return phrase.replace("Input should", "it should")
 
 
 def _parse(text: str) -> Any:
@@ -117,20 +98,3 @@ def _assign(node: Any, keys: list[str], value: Any, override: str) -> None:
 
 def _label(item: Any) -> str | None:
     return item.get("label", item.get("name")) if isinstance(item, dict) else None
-
-
-def _explain(error: ValidationError) -> str:
-    # A misspelt key also shows up as a missing one, and the misspelling is the cause.
-    first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
-    location = first["loc"]
-    key = ".".join(map(str, location[: 2 if location[0] == "search" else 1]))
-    if first["type"] == "extra_forbidden":
-        owner = SearchSettings if len(location) > 1 else Spec
-        return f"{key} is not a key of a spec. {suggest(str(location[-1]), owner.model_fields)}"
-    if key in ("datasets", "optimizers", "algorithms"):
-        return f'{key} needs one or more entries, each written as [[{key}]] with name = "...".'
-    hint = ""
-    if first["type"] == "literal_error":
-        hint = " " + suggest(str(first["input"]), first["ctx"]["expected"].split("'")[1::2])
-    message = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"{key} cannot be {first['input']!r}: {message}.{hint}"

@@ -14,7 +14,8 @@ from oodbench.errors import UserError, suggest
 from oodbench.protocol import Protocol, Train
 from oodbench.spec.cells import Cell
 from oodbench.spec.entries import DATASET_KEYS, Resolver, Setting, as_entry
-from oodbench.spec.file import Spec, read_spec, reason
+from oodbench.spec.file import Spec, read_spec
+from oodbench.tomlfile import reason
 
 MAX_CELLS = 20_000
 MAX_TRIALS = 2_000_000
@@ -26,13 +27,17 @@ Group = dict[str, Setting]
 class Study:
     spec: Spec
     cells: list[Cell]
+    plugins: tuple[Path, ...] = ()
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     """Read and validate a whole spec. Errors name the file and the key."""
     try:
         spec = read_spec(path, overrides)
-        return Study(spec, _Planner(spec, path.parent).plan())
+        plugins = tuple((path.parent / Path(file).expanduser()).resolve() for file in spec.plugins)
+        for file in plugins:
+            registry.add_file(file)
+        return Study(spec, _Planner(spec, path.parent).plan(), plugins)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
@@ -66,6 +71,9 @@ class _Planner:
             domains = list(dataset.domains())
             resolver = Resolver(self.folder, protocol.defaults)
             model_label, model = _model(resolver, protocol, entry.get("model", {}), where)
+            frozen = "model.frozen" in model and all(v.used for v in model["model.frozen"].values)
+            if frozen and protocol.when_frozen is not None:
+                resolver = Resolver(self.folder, protocol.when_frozen)
             algorithms = _entries(resolver, "algorithm", self.spec.algorithms, entry, where)
             optimizers = _entries(resolver, "optimizer", self.spec.optimizers, entry, where)
             for held_out, auxiliary in self._held_out(entry, protocol, domains, where):

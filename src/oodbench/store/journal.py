@@ -12,6 +12,8 @@ from typing import Any
 
 JOURNAL = "journal.jsonl"
 WEIGHTS = "weights.safetensors"
+FINISHED = ("done", "diverged", "pruned")
+"""Statuses that are results. A trial with another runs again."""
 
 Event = dict[str, Any]
 

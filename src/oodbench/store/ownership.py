@@ -17,10 +17,7 @@ def owning(folder: Path) -> Iterator[None]:
     try:
         lock = FileLock(folder / _LOCK).acquire(timeout=1)  # `is_running` holds it for a moment
     except Timeout:
-        raise UserError(
-            f"Another oodbench is running the study in {folder}. "
-            "Stop it, or name another folder with --out."
-        ) from None
+        raise _taken(folder) from None
     with lock:
         yield
 
@@ -35,3 +32,15 @@ def is_running(folder: Path) -> bool:
         return True
     except OSError:  # someone else's study, which this user cannot lock
         return False
+
+
+def refuse_if_running(folder: Path) -> None:
+    if is_running(folder):
+        raise _taken(folder)
+
+
+def _taken(folder: Path) -> UserError:
+    return UserError(
+        f"Another oodbench is running the study in {folder}. "
+        "Stop it, or name another folder with --out."
+    )

@@ -34,7 +34,6 @@ class Display:
         self._lanes: Sequence[Lane] = ()
         self._watched: dict[Trial, _Watched] = {}
         self._live: Live | None = None
-        self._spoke = False
         self._total = self._before = self._ended = 0
         self._draw_at = self._speak_at = 0.0
         self._first: tuple[float, float] | None = None
@@ -83,8 +82,7 @@ class Display:
             self._live.update(self._view(), refresh=True)
         elif now >= self._speak_at and (lines := self._running()):
             self.say(f"Running: {'; '.join(lines)}; {self._time_left()}")
-            self._speak_at = now + (_PLAIN_SECONDS if self._spoke else _PACE_SECONDS * 3)
-            self._spoke = True
+            self._speak_at = now + (_PLAIN_SECONDS)
 
     def _view(self) -> Group:
         done = self._before + self._ended

@@ -1,6 +1,8 @@
 """Running a study to its end, or continuing it."""
 
 import shutil
+import signal
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -14,17 +16,16 @@ from oodbench.errors import UserError
 from oodbench.files import is_disk_full
 from oodbench.spec import Study
 from oodbench.store import DATABASE, StoreBusyError, reading, writing
-from oodbench.store.journal import Journal, trial_folder
-from oodbench.store.ownership import owning
+from oodbench.store.journal import FINISHED, Journal, trial_folder
+from oodbench.store.ownership import owning, refuse_if_running
 from oodbench.study import ledger
 from oodbench.study.display import Display
-from oodbench.study.facts import gather_facts
-from oodbench.study.lanes import FINISHED, Lane, Trial
+from oodbench.study.lanes import Lane, Trial, prepare_lanes
 from oodbench.study.queue import Queue
 from oodbench.study.recorder import Recorder
 from oodbench.trial import Job, run_trial
 
-MAX_ATTEMPTS = 3
+MAX_DEATHS = 3
 _FLUSH_SECONDS = 2.0
 
 PoolFactory = Callable[[int], AbstractContextManager[Pool]]
@@ -36,9 +37,8 @@ def run_study(
 ) -> list[Lane]:
     """Run every trial that the folder does not hold yet."""
     with _stopping_on_full_disk(folder):
-        facts = gather_facts(study, raw, display.say)
-        seeds = study.spec.seeds
-        lanes = [Lane(cell, seed, facts[cell.id, seed]) for cell in study.cells for seed in seeds]
+        refuse_if_running(folder)
+        lanes = prepare_lanes(study, raw, display.say)
         with owning(folder):
             _Driver(study, lanes, folder.resolve(), raw, display).run(start_pool)
     return lanes
@@ -48,13 +48,14 @@ class _Driver:
     def __init__(
         self, study: Study, lanes: list[Lane], folder: Path, raw: Path, display: Display
     ) -> None:
-        self.spec, self.lanes, self.folder, self.raw = study.spec, lanes, folder, raw
+        self.study, self.lanes, self.folder, self.raw = study, lanes, folder, raw
         self.display = display
         self.recorder = Recorder(folder, study.spec.keep)
         self.running: dict[Future[Any], Trial] = {}
         self.families: dict[tuple[str, int], list[Lane]] = defaultdict(list)
         for lane in lanes:
             self.families[lane.cell.family, lane.seed].append(lane)
+        self.saved_at_start: dict[Trial, set[tuple[Path, int]]] = {}
         self.registered = False
         self.flush_at = 0.0
         if (folder / DATABASE).exists():
@@ -82,7 +83,7 @@ class _Driver:
         for lane in self.lanes:
             for trial in lane.trials.values():
                 if trial.status in FINISHED and trial.id in present:
-                    self.recorder.tidy(trial)
+                    self.recorder.adopt(trial)
 
     def _loop(self, pool: Pool) -> None:
         if isinstance(pool, InlinePool):
@@ -100,11 +101,7 @@ class _Driver:
 
     def _start(self, trial: Trial, pool: Pool) -> None:
         lane, journal = trial.lane, self._journal(trial)
-        events, _ = journal.read()
-        self.recorder.follow(trial, maybe_stored=trial.restored or bool(events))
-        if events and events[-1].get("status") in FINISHED:
-            self._settle(trial, events[-1])  # it ended, but its driver did not live to store it
-            return
+        self.recorder.follow(trial, maybe_stored=trial.restored or journal.path.exists())
         job = Job(
             trial.params(),
             lane.cell.held_out,
@@ -113,38 +110,54 @@ class _Driver:
             journal.path.parent,
             self._stages(trial),
             lane.facts.fingerprint,
-            self.spec.save_every,
+            self.study.spec.save_every,
+            self.study.plugins,
         )
-        trial.attempts += 1
+        self.saved_at_start[trial] = self._saved(trial)
         self.display.started(trial, journal)
         self.running[pool.submit(run_trial, job)] = trial
 
     def _collect(self, trial: Trial, future: Future[Any]) -> None:
+        saved_at_start = self.saved_at_start.pop(trial)
         try:
-            self._settle(trial, future.result())
+            outcome = future.result()
         except WorkerLostError:
-            if trial.attempts < MAX_ATTEMPTS:
+            # A long trial may outlast any number of jobs, so only deaths without progress count.
+            trial.deaths = 0 if self._saved(trial) - saved_at_start else trial.deaths + 1
+            if trial.deaths < MAX_DEATHS:
                 self.display.say(f"A worker died. Retrying trial {trial.id} of {trial.lane.cell}.")
                 self.queue.retry(trial)
-                return
-            error = (
-                f"Its worker died {MAX_ATTEMPTS} times. The usual causes are too little memory "
-                "and a crash in compiled code. Run with --workers 0 to watch it happen."
-            )
-            journal = self._journal(trial)
-            journal.path.parent.mkdir(parents=True, exist_ok=True)
-            journal.write("begin")
-            journal.write("end", status="failed", error=error)
-            self._settle(trial, {"status": "failed", "error": error})
-
-    def _settle(self, trial: Trial, outcome: dict[str, Any]) -> None:
-        lane = trial.lane
-        lane.settle(trial, outcome["status"], outcome.get("val_score"))
-        self.display.ended(trial, outcome)
-        self.queue.wake(lane)
-        family = self.families[lane.cell.family, lane.seed]
+            else:
+                self._settle(trial, self._give_up(trial))
+            return
+        self._settle(trial, outcome)
+        family = self.families[trial.lane.cell.family, trial.lane.seed]
         if not any(relative.may_run(trial.number) for relative in family):
             shutil.rmtree(self._stages(trial), ignore_errors=True)
+
+    def _give_up(self, trial: Trial) -> dict[str, Any]:
+        outcome = {
+            "status": "failed",
+            "error": f"Its worker died {MAX_DEATHS} times. The usual causes are too little memory "
+            "and a crash in compiled code. Run with --workers 0 to watch it happen.",
+        }
+        journal = self._journal(trial)
+        journal.path.parent.mkdir(parents=True, exist_ok=True)
+        journal.write("begin")
+        journal.write("end", **outcome)
+        return outcome
+
+    def _settle(self, trial: Trial, outcome: dict[str, Any]) -> None:
+        trial.lane.settle(trial, outcome["status"], outcome.get("val_score"))
+        self.display.ended(trial, outcome)
+        self.queue.wake(trial.lane)
+
+    def _saved(self, trial: Trial) -> set[tuple[Path, int]]:
+        saved = set()
+        for path in self._stages(trial).glob("*/res*.pt"):
+            with suppress(FileNotFoundError):
+                saved.add((path, path.stat().st_mtime_ns))
+        return saved
 
     def _tick(self) -> None:
         if (now := time.monotonic()) >= self.flush_at:
@@ -157,12 +170,13 @@ class _Driver:
     def _flush(self, patience: float) -> None:
         if self.registered and self.recorder.idle:
             return
-        with writing(self.folder, patience) as connection:
-            if not self.registered:
-                ledger.register(connection, self.spec, self.lanes)
-            moved = self.recorder.copy(connection)
-        self.registered = True
-        self.recorder.advance(moved)
+        with _signals_deferred():
+            with writing(self.folder, patience) as connection:
+                if not self.registered:
+                    ledger.register(connection, self.study, self.lanes)
+                moved = self.recorder.copy(connection)
+            self.registered = True
+            self.recorder.advance(moved)
 
     def _patiently(self, action: Callable[[], None]) -> None:
         told = False
@@ -196,3 +210,21 @@ def _stopping_on_full_disk(folder: Path) -> Iterator[None]:
             f"The disk is full, so the study in {folder} has stopped. Nothing is lost: "
             f"free some space and run the same command.\n  {error}"
         ) from None
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C and SIGTERM, which DuckDB would turn into errors of its own."""
+    received: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in ((signal.SIGINT, signal.SIGTERM) if in_main else ())
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

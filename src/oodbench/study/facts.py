@@ -31,7 +31,7 @@ class Facts:
         return Train(**cell.params(values)["train"]).total_steps(self.train_rows)
 
     def space(self, cell: Cell) -> Space:
-        """Return the cell's space. A range that ends at a share of steps fits its shortest trial."""
+        """Return the cell's space. A range that ends at a share of steps fits every trial."""
         space = cell.space(steps=0)
         keys = [key for key in ("train.steps", "train.epochs", "train.batch_size") if key in space]
         ends = [

@@ -1,14 +1,16 @@
 """A lane is one cell under one seed: a search, and the trials that it has proposed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from oodbench.search import RandomSearch, count_points
-from oodbench.spec import Cell
-from oodbench.study.facts import Facts
+from oodbench.spec import Cell, Study
+from oodbench.store.journal import FINISHED
+from oodbench.study.facts import Facts, gather_facts
 
-FINISHED = ("done", "diverged", "pruned")
 MAX_FAILURES_IN_A_ROW = 3
 
 
@@ -20,7 +22,8 @@ class Trial:
     """What the search chose."""
     status: str = "running"
     val_score: float | None = None
-    attempts: int = 0
+    deaths: int = 0
+    """Workers that died on it in a row, without saving any progress."""
     restored: bool = False
     """Whether the database held it when this run began."""
 
@@ -119,3 +122,9 @@ class Lane:
             return math.inf, -trial.number
         sign = -1 if self.facts.task.higher_is_better else 1
         return sign * trial.val_score, -trial.number
+
+
+def prepare_lanes(study: Study, raw: Path, say: Callable[[str], None]) -> list[Lane]:
+    facts = gather_facts(study, raw, say)
+    seeds = study.spec.seeds
+    return [Lane(cell, seed, facts[cell.id, seed]) for cell in study.cells for seed in seeds]

@@ -1,7 +1,7 @@
 """Matching a spec with what a study's folder already holds."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import reduce
 from pathlib import Path
@@ -11,11 +11,11 @@ from duckdb import DuckDBPyConnection
 
 from oodbench import registry
 from oodbench.errors import UserError
-from oodbench.spec import Spec
+from oodbench.spec import Study
 from oodbench.store import insert
-from oodbench.study.lanes import FINISHED, Lane
-
-_LABELS = ("dataset", "test_domain", "model", "algorithm", "optimizer", "variant")
+from oodbench.store.definitions import LABELS, describe_changes
+from oodbench.store.journal import FINISHED
+from oodbench.study.lanes import Lane
 
 
 def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path) -> None:
@@ -46,9 +46,10 @@ def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path)
         lane.restore(number, values, status, high if lane.facts.task.higher_is_better else low)
 
 
-def register(connection: DuckDBPyConnection, spec: Spec, lanes: Sequence[Lane]) -> None:
+def register(connection: DuckDBPyConnection, study: Study, lanes: Sequence[Lane]) -> None:
     """Write the study's cells and splits. Cells that the spec no longer names stay."""
-    for key, value in {"name": spec.name, "select": spec.select}.items():
+    spec, plugins = study.spec, json.dumps([str(file) for file in study.plugins])
+    for key, value in {"name": spec.name, "select": spec.select, "plugins": plugins}.items():
         connection.execute("INSERT OR REPLACE INTO study VALUES (?, ?)", [key, value])
     earlier = connection.execute("SELECT cell_id, budget, seeds FROM cells").fetchall()
     before = {cell_id: (budget, seeds) for cell_id, budget, seeds in earlier}
@@ -114,30 +115,21 @@ def _refuse_changed_cells(
     connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path
 ) -> None:
     stored = connection.execute(
-        f"SELECT cell_id, definition, {', '.join(_LABELS)} FROM cells "
+        f"SELECT cell_id, definition, {', '.join(LABELS)} FROM cells "
         "WHERE cell_id IN (SELECT cell_id FROM trials WHERE status IN ?)",
         [list(FINISHED)],
     ).fetchall()
     if any(definition is None for _, definition, *_ in stored):
         raise UserError(f"{folder} holds imported results. Name another folder with --out.")
     cells = {lane.cell.id: lane.cell for lane in lanes}
-    by_labels = {tuple(cell.labels[key] for key in _LABELS): cell for cell in cells.values()}
+    by_labels = {tuple(cell.labels[key] for key in LABELS): cell for cell in cells.values()}
     for cell_id, definition, *labels in stored:
         cell = cells.get(cell_id) or by_labels.get(tuple(labels))
         if cell is None:
             continue
-        now = json.loads(json.dumps(cell.definition))
-        if changes := list(_differences(json.loads(definition), now, cell.id == cell_id)):
+        # Under one id, a key that only one side has is a setting that a plugin gained or lost.
+        if changes := describe_changes(definition, json.dumps(cell.definition), cell.id == cell_id):
             raise UserError(
-                f"This spec would change the finished trials of {cell} in {folder}:\n"
-                + "".join(f"    {change}\n" for change in changes)
-                + "  Undo the change, give the entry a new label, or start a new study with --out."
+                f"This spec would change the finished trials of {cell} in {folder}:\n{changes}"
+                "  Undo the change, give the entry a new label, or start a new study with --out."
             )
-
-
-def _differences(then: dict[str, Any], now: dict[str, Any], same_id: bool) -> Iterator[str]:
-    # Under one id, a key that only one side has is a setting that a plugin gained or lost.
-    keys = then.keys() & now.keys() if same_id else then.keys() | now.keys()
-    for key in sorted(keys):
-        if then.get(key) != now.get(key):
-            yield f"{key}: was {json.dumps(then.get(key))}, is {json.dumps(now.get(key))}"

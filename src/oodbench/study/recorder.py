@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from duckdb import DuckDBPyConnection
 
 from oodbench.store import insert
 from oodbench.store.journal import JOURNAL, WEIGHTS, Event, Journal, trial_folder
-from oodbench.study.lanes import Trial
+from oodbench.study.lanes import Lane, Trial
 
 
 @dataclass
@@ -28,7 +27,7 @@ class Recorder:
     def __init__(self, folder: Path, keep: str) -> None:
         self.folder, self.keep = folder, keep
         self._cursors: dict[str, _Cursor] = {}
-        self._kept: dict[Any, Trial] = {}
+        self._kept: dict[Lane, Trial] = {}
 
     def follow(self, trial: Trial, maybe_stored: bool) -> None:
         self._cursors.setdefault(trial.id, _Cursor(trial, maybe_stored))
@@ -66,25 +65,28 @@ class Recorder:
         for trial_id, cursor in list(self._cursors.items()):
             if cursor.trial.status == cursor.row.get("status") != "running":
                 del self._cursors[trial_id]
-                self.tidy(cursor.trial)
+                self._tidy(cursor.trial)
 
-    def tidy(self, trial: Trial) -> None:
-        """Remove what a stored trial no longer needs, and the weights of one that it has beaten."""
-        folder = trial_folder(self.folder, trial.id)
-        for leftover in (folder / JOURNAL, folder / "lock", *folder.glob(".*")):
-            leftover.unlink(missing_ok=True)
-        losers = [trial]
-        if self.keep == "best" and trial is trial.lane.best:
-            losers = [self._kept[trial.lane]] if trial.lane in self._kept else []
+    def adopt(self, trial: Trial) -> None:
+        """Take over the folder of a trial that an earlier run stored."""
+        if (trial_folder(self.folder, trial.id) / JOURNAL).exists():
+            self._tidy(trial)
+        elif trial is trial.lane.best:
             self._kept[trial.lane] = trial
-        for loser in losers:
-            folder = trial_folder(self.folder, loser.id)
-            if self.keep != "all":
-                (folder / WEIGHTS).unlink(missing_ok=True)
-            if loser.status == "failed":
-                shutil.rmtree(folder, ignore_errors=True)
+
+    def _tidy(self, trial: Trial) -> None:
+        """Remove what a stored trial no longer needs, and the weights of one that it has beaten."""
+        loser = None if self.keep == "all" else trial
+        if self.keep == "best" and trial is trial.lane.best:
+            loser, self._kept[trial.lane] = self._kept.get(trial.lane), trial
+        folder = trial_folder(self.folder, trial.id)
+        leftovers = [*folder.glob(".*"), folder / "lock", folder / JOURNAL]
+        if loser:
+            leftovers.insert(0, trial_folder(self.folder, loser.id) / WEIGHTS)
+        for path in leftovers:
+            path.unlink(missing_ok=True)
             with suppress(OSError):
-                folder.rmdir()
+                path.parent.rmdir()
 
 
 def _trial_row(trial: Trial) -> dict[str, Any]:

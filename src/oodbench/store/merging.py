@@ -1,0 +1,104 @@
+"""Joining studies, such as the seeds or datasets that different machines ran."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from oodbench.errors import UserError
+from oodbench.store.database import reading, writing
+from oodbench.store.definitions import LABELS, describe_changes
+from oodbench.store.journal import FINISHED, trial_folder
+
+_FINISHED = f"status IN {FINISHED}"
+
+
+def merge(sources: Sequence[Path], out: Path) -> int:
+    """Write a new study with every source's trials, and return how many there are."""
+    if out.exists() and any(out.iterdir()):
+        raise UserError(f"{out} is not empty. Name a new folder with --out.")
+    draft = out.resolve().with_name(f".{out.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        for source in sources:
+            with reading(source) as incoming, writing(draft) as merged:
+                try:
+                    taken = _add(incoming, merged)
+                except UserError as error:
+                    raise UserError(
+                        f"{source} cannot join the studies before it: {error}"
+                    ) from None
+            for folder in source.glob("trials/*"):
+                if folder.name in taken:
+                    shutil.copytree(folder, trial_folder(draft, folder.name), symlinks=True)
+        with reading(draft) as merged:
+            [(count,)] = merged.execute("SELECT count(*) FROM trials").fetchall()
+        draft.replace(out.resolve())
+        return count
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection) -> set[str]:
+    """Copy one study in, and return the ids of the finished trials taken from it."""
+    for table in ("study", "cells", "splits", "trials"):
+        merged.register(f"new_{table}", incoming.table(table).to_arrow_table())
+    _refuse_conflicts(merged)
+    # A finished trial takes the place of an unfinished one. Otherwise the first copy stays.
+    merged.execute(
+        f"""
+        CREATE TEMP TABLE superseded AS SELECT trial_id FROM trials
+        SEMI JOIN (FROM new_trials WHERE {_FINISHED}) USING (cell_id, seed, number)
+        WHERE NOT {_FINISHED};
+        DELETE FROM metrics WHERE trial_id IN (FROM superseded);
+        DELETE FROM scores WHERE trial_id IN (FROM superseded);
+        DELETE FROM trials WHERE trial_id IN (FROM superseded);
+        CREATE TEMP TABLE taken AS FROM new_trials ANTI JOIN trials USING (cell_id, seed, number);
+        INSERT INTO trials BY NAME FROM taken;
+        INSERT OR IGNORE INTO study FROM new_study;
+        INSERT INTO splits BY NAME FROM new_splits ANTI JOIN splits USING (cell_id, seed);
+        UPDATE cells SET
+            budget = greatest(cells.budget, n.budget),
+            seeds = list_sort(list_distinct(cells.seeds || n.seeds))
+        FROM new_cells n WHERE cells.cell_id = n.cell_id;
+        INSERT INTO cells BY NAME
+        SELECT * REPLACE (position + (SELECT count(*) FROM cells) AS position)
+        FROM new_cells ANTI JOIN cells USING (cell_id);
+        """
+    )
+    for table in ("metrics", "scores"):
+        merged.register("stream", incoming.table(table).to_arrow_reader())
+        merged.execute(f"INSERT INTO {table} BY NAME FROM stream SEMI JOIN taken USING (trial_id)")
+    return {row[0] for row in merged.execute(f"FROM taken WHERE {_FINISHED}").fetchall()}
+
+
+def _refuse_conflicts(merged: DuckDBPyConnection) -> None:
+    labels = ", ".join(LABELS)
+    for name, then, now in merged.execute(
+        f"""
+        SELECT concat_ws(' / ', {labels}), cells.definition, n.definition
+        FROM cells JOIN new_cells n USING ({labels}) WHERE cells.cell_id <> n.cell_id LIMIT 1
+        """
+    ).fetchall():
+        raise UserError(
+            f"the cell {name.rstrip(' /')} has other settings there.\n"
+            f"{describe_changes(then or '{}', now or '{}')}  Rerun one of them under a new label."
+        )
+    finished = (
+        f"(FROM trials WHERE {_FINISHED}) a JOIN (FROM new_trials WHERE {_FINISHED}) b "
+        "USING (cell_id, seed)"
+    )
+    for name, seed, same_data in merged.execute(
+        f"""
+        SELECT concat_ws(' / ', a.dataset, a.algorithm, a.optimizer), seed,
+            a.fingerprint IS NOT DISTINCT FROM b.fingerprint AS same_data
+        FROM {finished} WHERE a.number = b.number AND (a.trial_id <> b.trial_id OR NOT same_data)
+        LIMIT 1
+        """
+    ).fetchall():
+        cause = "their searches took different paths" if same_data else "on different data"
+        raise UserError(
+            f"both ran {name} with seed {seed}, and {cause}. "
+            "Give each machine its own seeds or cells."
+        )
