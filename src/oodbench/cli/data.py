@@ -134,10 +134,13 @@ def show(
 
 def _datasets(name: str, overrides: Sequence[str]) -> dict[str, "Dataset"]:
     """Return the dataset of this name, or a spec's different datasets, by label."""
+    from pydantic import ValidationError
+
     from oodbench import registry
     from oodbench.spec import load_study
     from oodbench.spec.entries import Resolver
     from oodbench.spec.file import with_overrides
+    from oodbench.tomlfile import reason
 
     if not name.endswith(".toml"):
         registry.find("dataset", name)
@@ -145,7 +148,10 @@ def _datasets(name: str, overrides: Sequence[str]) -> dict[str, "Dataset"]:
             "dataset", with_overrides({"name": name}, overrides), name
         )
         values = {key: setting.values[0].used for key, setting in settings.items()}
-        return {name: registry.build("dataset", values)}
+        try:
+            return {name: registry.build("dataset", values)}
+        except ValidationError as error:
+            raise UserError(f"{name}: {reason(error)}.") from None
     cells = load_study(Path(name), overrides).cells
     labels = {json.dumps(cell.params()["dataset"]): cell.labels["dataset"] for cell in cells}
     datasets: dict[str, Dataset] = {}
