@@ -109,6 +109,19 @@ def test_a_link_to_its_own_folder_does_not_repeat_images(tmp_path):
         list_classes(root, "a", ["dark"])
 
 
+def test_a_folder_that_cannot_be_listed_does_not_pass_for_an_empty_one(tmp_path, monkeypatch):
+    root, scandir = write_folders(tmp_path / "own"), os.scandir
+
+    def deny_one(path):
+        if str(path).endswith("dark"):
+            raise PermissionError(path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", deny_one)
+    with pytest.raises(PermissionError, match="dark"):
+        list_classes(root, "a", ["dark", "light"])
+
+
 def test_the_fingerprint_follows_content_and_not_place_or_time(tmp_path):
     root = write_folders(tmp_path / "own")
 

@@ -113,7 +113,7 @@ def list_classes(
 
 def _list_images(root: Path, folder: str, extensions: tuple[str, ...]) -> list[str]:
     found = []
-    for parent, folders, files in os.walk(root / folder, _refuse, followlinks=True):
+    for parent, folders, files in os.walk(root / folder, onerror=_refuse, followlinks=True):
         place = Path(parent)
         if place.is_symlink() and place.parent.resolve().is_relative_to(place.resolve()):
             raise UserError(f"{place} links to a folder that holds it. Remove the link.")
