@@ -95,6 +95,12 @@ def test_the_command_fails_with_the_plugin(install):
     assert str(result.exception) == '"suspect" failed: has disjoint splits.'
 
 
+def test_the_command_says_which_settings_it_needs():
+    result = CliRunner().invoke(app, ["check", "table", "--set", "path=rows.csv"])
+
+    assert "needs --set inputs=VALUE --set target=VALUE." in str(result.exception)
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [("adma", {}, 'Did you mean "adam"'), ("irm", {"wieght": 1}, 'Did you mean "weight"')],

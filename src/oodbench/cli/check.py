@@ -29,6 +29,10 @@ def check(
 
     failed = []
     for entry in entries:
+        fields = registry.load(entry.kind, name).model_fields
+        if needed := [key for key, f in fields.items() if f.is_required() and key not in settings]:
+            options = " ".join(f"--set {key}=VALUE" for key in needed)
+            raise UserError(f'"{name}" needs {options}. See: oodbench show {name}')
         print(f"{name} ({entry.kind}, from {entry.package})", flush=True)
         for finding in findings(entry.kind, name, settings, data_folder(data)):
             print(finding, flush=True)

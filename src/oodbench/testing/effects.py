@@ -21,7 +21,8 @@ Observe = Callable[[Changes], str]
 def check_effects(subject: Subject, observers: Sequence[Observe], steps: int | None) -> Verdict:
     """Try other values of each setting, until one of them changes what an observer sees."""
     settings, seen = subject.settings(steps=steps), [_remembering(subject, o) for o in observers]
-    effective, faults, notes = [], [], []
+    effective, notes = [], []
+    faults: list[str] = []
     for key, field in registry.load(subject.kind, settings["name"]).model_fields.items():
         if marks := [mark for mark in field.metadata if isinstance(mark, NoEffect)]:
             notes.append(f"{key} is not meant to: {marks[0].reason}")

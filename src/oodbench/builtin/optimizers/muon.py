@@ -37,7 +37,7 @@ class Muon(Descent):
     def build(self, net: Network) -> torch.optim.Optimizer:
         # With no hidden weights to train, leaving the head to AdamW would leave nothing of Muon.
         matrices = _matrices(net.features) or _matrices(net.head)
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in trainable(net) if p not in matrices]},
             {"params": list(matrices), "momentum": self.momentum, "iterations": self.iterations},
         ]
