@@ -98,6 +98,14 @@ def test_text_that_looks_like_something_else_is_tokenised_as_text(tiny_bert):
     ]
 
 
+def test_an_end_token_within_a_text_does_not_end_it(tmp_path):
+    miniatures.save_model(tmp_path, "t5")
+    edit_config(tmp_path, eos_token_id=5)  # "awful"
+    assert words_of(Transformers(arch=str(tmp_path)), ["it awful is"]) == [
+        ["[CLS]", "it", "is", "[SEP]"]
+    ]
+
+
 @pytest.mark.parametrize(("asked", "kept"), [(10, 10), (512, 256)])
 def test_texts_are_cut_at_the_lower_of_the_setting_and_the_models_limit(tiny_bert, asked, kept):
     [words] = words_of(Transformers(arch=str(tiny_bert), max_tokens=asked), ["it " * 999])

@@ -67,7 +67,7 @@ def with_empty_groups(splits: Iterable[Split], names: Sequence[str]) -> Iterator
         if not names or not len(split.rows):
             continue
         sizes = group_sizes(_members(split.rows, names), len(names))
-        lacking = [f"group {names[group]}" for group in np.flatnonzero(sizes == 0)]
+        lacking = [f"group {names[group]}" for group in np.flatnonzero(sizes == 0).tolist()]
         if len(lacking) > _LISTED_UP_TO:
             lacking = [f"{len(lacking):,} groups"]
         for name in lacking:

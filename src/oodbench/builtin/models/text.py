@@ -58,7 +58,11 @@ class Transformers(Model):
         limit = min(n for n in (self.max_tokens, tokenizer.model_max_length, positions) if n > 0)
 
         def tokenise(chunk: list[str]) -> list[list[int]]:
-            return tokenizer(chunk, truncation=True, max_length=limit)["input_ids"]
+            texts = tokenizer(chunk, truncation=True, max_length=limit)["input_ids"]
+            if not config.is_encoder_decoder:
+                return texts
+            # T5 reads "</s>" in a text as the end, and its classifier fails on two of those.
+            return [[t for t in ids[:-1] if t != config.eos_token_id] + ids[-1:] for ids in texts]
 
         # XLNet's kind reads the last position, whatever is there.
         padding = Padding(config.pad_token_id, getattr(config, "summary_type", "") == "last")
