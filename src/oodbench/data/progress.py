@@ -1,10 +1,14 @@
 """Showing how far a long preparation has come."""
 
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
+
+# Its own lock is a system semaphore, which Python reports as leaked when a worker is stopped.
+tqdm.set_lock(threading.RLock())
 
 
 def progress(items: Iterable[Any] | None, doing: str, unit: str, total: int | None = None) -> Any:
