@@ -16,6 +16,7 @@ from oodbench.api import (
     Array,
     Dataset,
     Inputs,
+    NoEffect,
     OnlyWith,
     Protocol,
     Rows,
@@ -66,7 +67,7 @@ class Table(Dataset):
     """What `inputs` holds."""
     problem: Problem | Literal["auto"] = "auto"
     """`auto` takes names, and whole numbers with up to 20 values, for classes."""
-    exact_names: bool = False
+    exact_names: Annotated[bool, NoEffect("it only lifts a refusal")] = False
     """Take "North" and "NORTH" for two classes, domains or groups, and not for a mistake."""
     holdout: Annotated[float, Field(gt=0, lt=1), OnlyWith(split=None)] = 0.2
     """Share for validation: of each domain, or of the train rows if `split` has no val rows."""
