@@ -2,6 +2,8 @@
 
 import os
 import signal
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -116,14 +118,32 @@ class Negating(Algorithm):
         return net
 
 
-class Untrained(Algorithm):
+class Smoothed(Classification):
+    def losses(self, outputs, targets):
+        return nn.functional.cross_entropy(outputs, targets, reduction="none", label_smoothing=0.5)
+
+
+class Smoothing(Algorithm):
+    """Plain ERM but for the task that it is given."""
+
     def fit(self, run, data):
-        return run.new_network()
+        return run.train("final", data, Phase(Risk(Smoothed(shape=(4,), outputs=2))))
+
+
+class Patchy(Blobs):
+    """The first worker to ask cannot read it."""
+
+    def prepare(self, raw, seed):
+        if threading.current_thread() is not threading.main_thread():
+            with suppress(FileExistsError):
+                (raw / "claimed").mkdir()
+                raise FileNotFoundError("no such mount")
+        return super().prepare(raw, seed)
 
 
 @hookimpl
 def oodbench_datasets():
-    return {"blobs": f"{__name__}:Blobs", "unvalidated": f"{__name__}:Unvalidated"}
+    return {name.lower(): f"{__name__}:{name}" for name in ("Blobs", "Unvalidated", "Patchy")}
 
 
 @hookimpl
@@ -137,6 +157,6 @@ def oodbench_algorithms():
         "two-stage": "TwoStage",
         "faulty": "Faulty",
         "negating": "Negating",
-        "untrained": "Untrained",
+        "smoothing": "Smoothing",
     }
     return {name: f"{__name__}:{cls}" for name, cls in classes.items()}

@@ -1,6 +1,5 @@
 """Finding plugins by name. One package's fault never hides another package's plugins."""
 
-import importlib.util
 import inspect
 import pkgutil
 import sys
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pluggy
@@ -76,31 +76,36 @@ def catalogue() -> Catalogue:
     return found
 
 
-def add_file(path: Path) -> None:
-    """Take in the hooks of one Python file, as if it were an installed package."""
+def add_file(path: Path, source: bytes | None = None) -> bytes:
+    """Take in the hooks of one Python file, as if it were an installed package.
+
+    Return its source. Workers are given that, so editing the file changes no running study.
+    """
     known, path = catalogue(), path.resolve()
-    if not path.is_file() or path.suffix != ".py":
-        raise UserError(f"{path} is not a Python file.")
-    content = digest(path.read_bytes())
+    if source is None:
+        if not path.is_file() or path.suffix != ".py":
+            raise UserError(f"{path} is not a Python file.")
+        source = path.read_bytes()
+    content = digest(source)
     if known.files.get(path) == content:
-        return
+        return source
     # A worker that outlives its study meets files that have been edited or moved.
     for entries in known.entries.values():
         for name in [name for name, entry in entries.items() if entry.package == path.name]:
             del entries[name]
-    spec = importlib.util.spec_from_file_location(f"oodbench_file_{content}", path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = ModuleType(f"oodbench_file_{content}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
     problems = len(known.problems)
     try:
-        spec.loader.exec_module(module)
+        exec(compile(source, path, "exec"), vars(module))
         known.add(module, path.name)
     except Exception as error:
         raise UserError(f"{path} failed to load: {_describe(error)}") from error
     if known.problems[problems:]:
         raise UserError(known.problems[-1])
     known.files[path] = content
+    return source
 
 
 def find(kind: str, name: str) -> Entry:

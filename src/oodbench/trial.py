@@ -1,24 +1,27 @@
 """What a worker does: one trial, from its settings to the end of its journal."""
 
+import os
 import platform
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from filelock import FileLock
 
 from oodbench import registry
+from oodbench.cluster.pool import WorkerUnfitError
 from oodbench.engine.evaluation import DivergedError
 from oodbench.engine.hardware import tune_process
 from oodbench.engine.run import Trainer
-from oodbench.engine.workload import load_workload
+from oodbench.engine.workload import Workload, load_workload
 from oodbench.errors import UserError
 from oodbench.files import is_disk_full, replacing
 from oodbench.spec.cells import Params
@@ -38,18 +41,22 @@ class Job:
     """The trial's own folder."""
     stages: Path
     """Where stages are stored, with those of trials that may share them."""
-    fingerprint: str | None = None
+    fingerprint: str
     """Of the data that the driver saw."""
     save_every: float = 60.0
-    plugins: tuple[Path, ...] = ()
-    """Files that the spec takes plugins from."""
+    plugins: Mapping[Path, bytes] = field(default_factory=dict)
+    """The source of each file that the spec takes plugins from."""
 
 
 def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str, Any]:
-    """Run or resume a trial, and return how it ended. A full disk raises, and ends nothing."""
+    """Run or resume a trial, and return how it ended.
+
+    A fault of the machine, such as a full disk, raises and ends nothing.
+    """
+    _leave_if_gpu_is_broken()
     tune_process()
-    for file in job.plugins:
-        registry.add_file(file)
+    for file, source in job.plugins.items():
+        registry.add_file(file, source)
     job.folder.mkdir(parents=True, exist_ok=True)
     journal = Journal(job.folder, on_write)
     # A worker that has lost its driver may still be on this trial.
@@ -66,7 +73,7 @@ def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str,
         except DivergedError:
             outcome["status"] = "diverged"
         except Exception as error:
-            if is_disk_full(error):
+            if is_disk_full(error) or isinstance(error, WorkerUnfitError):
                 raise
             cause = str(error) if isinstance(error, UserError) else traceback.format_exc()
             outcome |= {"status": "failed", "error": cause}
@@ -76,13 +83,7 @@ def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str,
 
 
 def _train(job: Job, journal: Journal, outcome: dict[str, Any]) -> None:
-    workload = load_workload(job.params, job.held_out, job.raw, job.seed)
-    if job.fingerprint not in (None, workload.fingerprint):
-        raise UserError(
-            "This worker's data differs from the driver's. Either the files changed during the "
-            "run, or the dataset's `prepare` is random beyond its seed."
-        )
-    trainer = Trainer(job.params, workload, job.seed, journal, job.stages, job.save_every)
+    trainer = Trainer(job.params, _workload(job), job.seed, journal, job.stages, job.save_every)
     outcome |= {"device": trainer.hardware.name, "precision": trainer.hardware.precision}
     final = trainer.fit()
     weights = {key: value.contiguous() for key, value in final.history.selected.items()}
@@ -94,6 +95,31 @@ def _train(job: Job, journal: Journal, outcome: dict[str, Any]) -> None:
         "penalty_from": final.penalty_from,
         "val_score": final.history.val_score,
     }
+
+
+def _workload(job: Job) -> Workload:
+    """Load the data. The driver could, so a failure here is this machine's."""
+    try:
+        workload = load_workload(job.params, job.held_out, job.raw, job.seed)
+    except (OSError, UserError) as error:
+        raise WorkerUnfitError(f"{platform.node()} cannot read the data: {error}") from error
+    if workload.fingerprint != job.fingerprint:
+        raise WorkerUnfitError(
+            f"The data on {platform.node()} differs from the driver's. Either the files changed "
+            "during the run, or the dataset's `prepare` is random beyond its seed."
+        )
+    return workload
+
+
+def _leave_if_gpu_is_broken() -> None:
+    """After an illegal access or a failed assertion on the GPU, only a new process can use it."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError as error:
+        if threading.current_thread() is threading.main_thread():
+            raise WorkerUnfitError(f"An earlier trial left the GPU unusable: {error}") from None
+        os._exit(1)  # the worker is replaced, and this trial retried
 
 
 def _versions(params: Params) -> dict[str, str]:

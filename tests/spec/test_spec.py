@@ -58,6 +58,11 @@ def cells(tmp_path):
         ("select=leave-one-out", 'needs search.name = "random"'),
         ("optimizers=[{name='sgd'}, {name='sgd', lr=1}]", "Tell them apart with label"),
         ("datasets=[{name='colored-digits', label_noise={low=0, high=0.5}}]", "cannot be searched"),
+        ("optimizers=[{name='sgd', lr=1}, {name='sgd', lr={grid=[1, 2]}}]", "Tell them apart"),
+        (
+            "datasets.0.model={name='convnet', width={low=8, high=32}}",
+            "multiple of 8. Use . choices",
+        ),
         ("search.trials=3000000", "The limits are"),
         ("search.trials", "KEY=VALUE"),
     ],
@@ -177,3 +182,24 @@ def test_every_bundled_spec_is_valid(path):
 
     assert study.cells
     assert study.spec.name == path.stem
+
+
+def test_a_grid_over_paths_gives_cells_of_their_own(cells):
+    text = with_toys(SPEC.replace("rotated-digits", "blobs"))
+
+    assert len({c.id for c in cells("datasets.0.size_file={grid=['a', 'b']}", text=text)}) == 2
+
+
+def test_a_default_that_steps_cut_short_is_not_the_same_as_that_value_pinned(cells):
+    [default], [pinned] = (
+        cells("search.name=none"),
+        cells("search.name=none", "algorithms.0.anneal=500"),
+    )
+
+    assert default.id != pinned.id
+
+
+def test_each_cell_of_a_grid_over_frozen_gets_its_own_defaults(cells):
+    found = cells("datasets.0={name='amazon', model={frozen={grid=[true, false]}}}")
+
+    assert [cell.params()["optimizer"]["lr"] for cell in found] == [1e-2, 1e-5]

@@ -1,9 +1,11 @@
 import errno
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -17,6 +19,7 @@ from harness import (
     write_spec,
 )
 
+from oodbench.cluster.pool import InlinePool
 from oodbench.engine.stage import Stage
 from oodbench.errors import UserError
 from oodbench.store import query
@@ -79,7 +82,7 @@ def test_a_trial_interrupted_again_and_again_ends_bit_for_bit_the_same(
 def test_a_full_disk_stops_the_study_and_fails_no_trial(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         interrupt_after(patch, 15, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
-        with pytest.raises(UserError, match="The disk is full"):
+        with pytest.raises(UserError, match="is full, so the study has stopped"):
             run_spec(tmp_path / "full", SPEC)
 
     assert query(tmp_path / "full/study", "FROM trials").status.tolist() == ["running"]
@@ -134,6 +137,30 @@ def test_a_dead_workers_trial_is_retried_a_bounded_number_of_times(tmp_path):
     assert done.stderr.count("Retrying") == 1 + 2
     assert trials.status.tolist() == ["failed", "done"]
     assert "died 3 times" in trials.error[0]
+
+
+def test_a_worker_that_cannot_read_the_data_is_let_go_and_fails_no_trial(tmp_path):
+    changes = ["--set=datasets.0.name=patchy", "--set=search={name='random', trials=4}"]
+    options = ["--out", tmp_path / "study", "--data", tmp_path, "--workers", 2, *changes]
+
+    done = oodbench("run", write_spec(tmp_path, SPEC), *options)
+
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("cannot read the data: no such mount") == 1
+    assert query(tmp_path / "study", "FROM trials").status.tolist() == ["done"] * 4
+
+
+def test_editing_a_plugin_file_changes_no_running_study(tmp_path):
+    class Editing(InlinePool):
+        def submit(self, function, job):
+            (tmp_path / "mine.py").write_text("half a thought")
+            return super().submit(function, job)
+
+    shutil.copyfile(Path(__file__).parents[1] / "toys.py", tmp_path / "mine.py")
+
+    study = run_spec(tmp_path, SPEC, "plugins=['mine.py']", "seeds=[0, 1]", pool=Editing())
+
+    assert query(study, "FROM trials").status.tolist() == ["done"] * 2
 
 
 def test_killing_the_driver_or_a_worker_at_random_moments_loses_and_doubles_nothing(tmp_path):

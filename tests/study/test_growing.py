@@ -5,7 +5,9 @@ from contextlib import contextmanager
 import duckdb
 import pytest
 from harness import assert_same_results, oodbench, results, run_spec, with_toys
+from typer.testing import CliRunner
 
+from oodbench.cli import app
 from oodbench.cluster.pool import InlinePool
 from oodbench.errors import UserError
 from oodbench.store import query
@@ -79,13 +81,14 @@ def test_a_change_to_finished_trials_is_refused_with_the_difference(tmp_path, ch
     assert len(query(study, "FROM trials")) == 1
 
 
-def test_changed_data_is_not_pooled_with_earlier_results(tmp_path):
+@pytest.mark.parametrize("growth", ["search.trials=2", "seeds=[1]", "algorithms.0.name=irm"])
+def test_changed_data_is_not_pooled_with_earlier_results(tmp_path, growth):
     (tmp_path / "size").write_text("300")
     run_spec(tmp_path, SPEC, "datasets.0.size_file=size", "search.trials=1")
     (tmp_path / "size").write_text("299")
 
     with pytest.raises(UserError, match='The data of "blobs" has changed'):
-        run_spec(tmp_path, SPEC, "datasets.0.size_file=size")
+        run_spec(tmp_path, SPEC, "datasets.0.size_file=size", growth)
 
 
 def test_a_second_driver_is_refused(tmp_path):
@@ -179,7 +182,7 @@ def test_studies_that_disagree_are_not_merged(tmp_path, change, message):
     first = run_spec(tmp_path / "a", SPEC, "search.trials=1")
     (tmp_path / "b").mkdir()
     (tmp_path / "b/n").write_text("200")
-    second = run_spec(tmp_path / "b", SPEC, "search.trials=1", change)
+    second = run_spec(tmp_path / "b", SPEC, "search.trials=1", "seeds=[1]", change)
 
     with pytest.raises(UserError, match=message):
         merge([first, second], tmp_path / "merged")
@@ -193,3 +196,14 @@ def test_a_newer_format_is_refused(tmp_path):
 
     with pytest.raises(UserError, match=r"format version 99.*Upgrade"):
         query(study, "FROM trials")
+
+
+def test_imports_that_name_different_rows_alike_are_not_merged(tmp_path):
+    for name, score in (("a", 0.5), ("b", 0.6)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "runs.csv").write_text(f"id,ood\n0.9,{score}\n0.8,0.4\n")
+        arguments = ["import", "table", f"{tmp_path / name}/runs.csv", "--id=id", "--ood=ood"]
+        assert CliRunner().invoke(app, [*arguments, f"--out={tmp_path / name}/s"]).exit_code == 0
+
+    with pytest.raises(UserError, match="their trials differ"):
+        merge([tmp_path / "a/s", tmp_path / "b/s"], tmp_path / "merged")

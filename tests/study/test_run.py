@@ -182,3 +182,9 @@ def test_help_status_and_report_never_import_torch(tmp_path, monkeypatch):
         assert done.returncode == 0, done.stderr
         assert " typer\n" in done.stderr
         assert " torch\n" not in done.stderr
+
+
+def test_a_method_with_a_loss_of_its_own_does_not_get_erms_stage(tmp_path):
+    study = run_spec(tmp_path, SPEC, *ONE, "algorithms=[{name='erm'}, {name='smoothing'}]")
+
+    assert query(study, "FROM metrics WHERE metric = 'objective' AND step = 11").value.is_unique

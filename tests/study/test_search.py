@@ -61,3 +61,18 @@ def test_an_integer_draw_stays_in_its_range(low, width, log, quantile):
 
     assert isinstance(value, int)
     assert low <= value <= low + width
+
+
+def test_smac_takes_a_range_of_tiny_values():
+    seen = proposals("smac", 0, 8, {"eps": Range(1e-20, 1e-14, log=True)}, lambda v: v["eps"])
+
+    assert all(1e-20 <= values["eps"] <= 1e-14 for values in seen)
+    assert len({values["eps"] for values in seen}) == 8
+
+
+def test_a_replay_that_takes_another_path_still_tries_each_setting_once():
+    search = RandomSearch({"depth": Range(1, 4, integer=True)}, 0)
+    for depth in (4, 2, 1):
+        search.ask(known={"depth": depth})
+
+    assert search.ask() == {"depth": 3}

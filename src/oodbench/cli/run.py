@@ -49,20 +49,19 @@ def run(
     """Run a study, or continue it."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if workers != 0 and not cluster:
-            from oodbench.cluster.forking import warm_up
+        from oodbench.cluster.forking import warming_up
 
-            warm_up()
-        from oodbench.spec import load_study
+        with warming_up() if workers != 0 and not cluster else nullcontext():
+            from oodbench.spec import load_study
 
-        study = load_study(spec, overrides or ())
-        folder = out or Path("runs") / study.spec.name
-        start_pool = _pool_factory(workers, cluster, folder)
+            study = load_study(spec, overrides or ())
+            folder = out or Path("runs") / study.spec.name
+            start_pool = _pool_factory(workers, cluster, folder)
 
-        from oodbench.study.display import Display
-        from oodbench.study.driver import run_study
+            from oodbench.study.display import Display
+            from oodbench.study.driver import run_study
 
-        lanes = run_study(study, folder, data_folder(data), start_pool, Display())
+            lanes = run_study(study, folder, data_folder(data), start_pool, Display())
     except KeyboardInterrupt:
         print("Stopped. The same command continues the study.", file=sys.stderr)
         raise typer.Exit(130) from None

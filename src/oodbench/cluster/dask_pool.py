@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster
+from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster, get_worker
 
 from oodbench.cluster.forking import START_METHOD
-from oodbench.cluster.pool import WorkerLostError
+from oodbench.cluster.pool import WorkerLostError, WorkerUnfitError
 from oodbench.errors import UserError
 
 PRELOAD = "oodbench.cluster.preload"
@@ -52,10 +52,21 @@ class DaskPool:
             except (KilledWorker, CancelledError) as error:
                 result.set_exception(WorkerLostError(str(error)))
             except BaseException as error:
+                if isinstance(error, WorkerUnfitError):
+                    with suppress(Exception):  # it may have left already
+                        self._client.retire_workers([error.worker], close_workers=True)
                 result.set_exception(error)
 
-        self._client.submit(function, job, pure=False).add_done_callback(relay)
+        self._client.submit(_on_worker, function, job, pure=False).add_done_callback(relay)
         return result
+
+
+def _on_worker(function: Callable[..., Any], job: Any) -> Any:
+    try:
+        return function(job)
+    except WorkerUnfitError as error:
+        error.worker = get_worker().address
+        raise
 
 
 def listening(host: str, security: Security) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def local_pool(workers: int, gpus: int) -> Iterator[DaskPool]:
         }
         with private_cluster("127.0.0.1", security, nannies) as client:
             try:
-                yield DaskPool(client, lambda: workers)
+                yield DaskPool(client, lambda: len(client.cluster.scheduler.workers))
             finally:
                 _kill(client.cluster.workers.values())
 

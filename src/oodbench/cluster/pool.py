@@ -4,9 +4,17 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, Protocol
 
+from oodbench.errors import UserError
+
 
 class WorkerLostError(Exception):
     """A worker died or left while it ran a trial."""
+
+
+class WorkerUnfitError(UserError):
+    """A worker can run no trial of this study. Its pool lets it go."""
+
+    worker: str | None = None
 
 
 class Pool(Protocol):

@@ -60,9 +60,23 @@ class Evaluator:
         splits = [split for split in self._splits if split.role == "val"]
         return self._score(self._measure(net, splits), score, "val")
 
-    @torch.no_grad()
     def outputs(self, net: Network, rows: Rows, head: bool = True) -> Tensor:
         """Return the network's outputs, or its features, on the CPU and in the rows' order."""
+        was_training = net.training
+        net.eval()
+        while True:
+            try:
+                result = self._outputs(net, rows, head)
+                break
+            except torch.OutOfMemoryError:
+                if self._rows_per_pass == 1:
+                    raise
+                self._rows_per_pass //= 2
+        net.train(was_training)
+        return result
+
+    @torch.no_grad()
+    def _outputs(self, net: Network, rows: Rows, head: bool) -> Tensor:
         inputs, size = rows.inputs, self._rows_per_pass
         order = inputs.order(rows.index)
         chunks = np.split(rows.index[order], range(size, len(order), size))
@@ -70,8 +84,6 @@ class Evaluator:
             lambda index: inputs.load(index, None), chunks
         )
         features = TunedFeatures(net.features, self.hardware)
-        was_training = net.training
-        net.eval()
         # Filled in place: small results kept between large inputs would fragment the heap.
         for position, part in enumerate(loaded):
             values = features(inputs.finish(part, self.hardware.device))
@@ -79,7 +91,6 @@ class Evaluator:
             if position == 0:
                 result = values.new_empty((len(order), *values.shape[1:]))
             result[position * size : (position + 1) * size] = values
-        net.train(was_training)
         return result.cpu()[torch.from_numpy(np.argsort(order))]
 
     def _measure(self, net: Network, splits: list[Split]) -> Metrics:

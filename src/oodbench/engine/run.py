@@ -92,7 +92,7 @@ class Trainer:
             raise ValueError(f'Stage "{name}" has no rows to train on.')
         position = len(self._finished)
         # A copy keeps the objective's state from leaking into `fit`, which a resume would miss.
-        phase = replace(phase, objective=copy.deepcopy(phase.objective))
+        phase = replace(phase, objective=copy.deepcopy(phase.objective, {id(self.task): self.task}))
         net = self._network(phase, position)
         history = self._load_or_train(net, rows, phase, position, self._observer(name))
         net.load_state_dict(history.last)
@@ -176,7 +176,9 @@ class Trainer:
 
     def _folder(self, rows: Rows, phase: Phase, position: int) -> Path:
         train, params = phase.train or self.settings, self._params
-        shared = type(phase.objective) is Risk
+        # Only plain ERM from a new network is known to be the same whichever method asks for it.
+        plain = type(phase.objective) is Risk and phase.objective.task is self.task
+        shared = plain and phase.start is None and rows.inputs is self._data.inputs
         drawn_by_env = train.balance and train.batch_size != "full"
         key = digest(
             [self._fingerprint, self._data.index, self._seed, position],
@@ -186,6 +188,7 @@ class Trainer:
             self._algorithm.validation_share(),
             phase.start and [v.cpu().numpy() for v in phase.start.state_dict().values()],
             [self.hardware.device.type, self.hardware.precision],
+            sorted(registry.catalogue().files.values()),
         )
         folder = self._stages / key
         folder.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,7 @@ from oodbench.data.splits import Role
 from oodbench.errors import UserError
 from oodbench.hashing import derive_seed, digest
 
+_KEPT = 5  # trials cycle through the seeds, and few studies have more
 _WHEN_HELD_OUT: dict[Role, Role] = {"train": "test", "val": "oracle"}
 
 
@@ -52,13 +53,18 @@ def load_workload(
     return _workload(dataset, model, tuple(held_out), raw, seed)
 
 
+def fingerprint(params: Mapping[str, Any], raw: Path, seed: int) -> str:
+    """Identify a dataset's content and its splits under one seed."""
+    return _prepared(json.dumps(params["dataset"], sort_keys=True), raw, seed)[2]
+
+
 def forget_workloads() -> None:
     """Free the kept datasets. Their files are read again on next use."""
     _workload.cache_clear()
     _prepared.cache_clear()
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=_KEPT)
 def _workload(
     dataset: str, model: str, held_out: tuple[str, ...], raw: Path, seed: int
 ) -> Workload:
@@ -86,7 +92,7 @@ def _workload(
     return Workload(task.fitted(train), tuple(splits), train, fingerprint)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=_KEPT)
 def _prepared(settings: str, raw: Path, seed: int) -> tuple[Task, list[Split], str]:
     dataset = registry.build("dataset", json.loads(settings))
     splits = list(dataset.prepare(raw, seed))

@@ -73,10 +73,7 @@ class SmacSearch(RandomSearch):
         self._history = facade.runhistory
 
     def tell(self, values: dict[str, Any], cost: float | None) -> None:
-        encoded = {
-            key: d.choices.index(values[key]) if isinstance(d, Choices) else values[key]
-            for key, d in self.space.items()
-        }
+        encoded = {key: _encode(values[key], dimension) for key, dimension in self.space.items()}
         self._history.add(
             Configuration(self._space, encoded, origin="told"),
             # An infinite cost breaks the forest, and a huge one flattens the real ones.
@@ -121,11 +118,16 @@ def _hyperparameter(key: str, dimension: Range | Choices) -> Any:
         return Categorical(key, range(len(dimension.choices)))  # a choice may be a list or a table
     if dimension.integer:
         return Integer(key, (int(dimension.low), int(dimension.high)), log=dimension.log)
-    return Float(key, (dimension.low, dimension.high), log=dimension.log)
+    return Float(key, (0, 1))  # ConfigSpace would round a bound such as 1e-16 to 0
+
+
+def _encode(value: Any, dimension: Range | Choices) -> Any:
+    if isinstance(dimension, Choices):
+        return dimension.choices.index(value)
+    return value if dimension.integer else dimension.quantile(value)
 
 
 def _decode(value: Any, dimension: Range | Choices) -> Any:
     if isinstance(dimension, Choices):
         return dimension.choices[int(value)]
-    value = min(max(value, dimension.low), dimension.high)
-    return int(value) if dimension.integer else float(value)
+    return int(value) if dimension.integer else float(dimension.at(float(value)))

@@ -15,11 +15,15 @@ class RandomSearch:
         self._draws = 0
         self._seen: set[str] = set()
 
-    def ask(self) -> dict[str, Any]:
-        """Return values not proposed before. The space must have some left."""
+    def ask(self, known: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Return values not proposed before. The space must have some left.
+
+        A replay gives the values that this ask is `known` to have led to, which then stand.
+        """
         values = self._propose()
         while digest(values) in self._seen:
             values = self._draw()
+        values = values if known is None else known
         self._seen.add(digest(values))
         return values
 

@@ -19,6 +19,11 @@ class Range:
         value = min(max(value, self.low), self.high)
         return math.floor(value) if self.integer else value
 
+    def quantile(self, value: float) -> float:
+        """Invert `at`, for a range of reals."""
+        scale = math.log if self.log else float
+        return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
+
     def count(self) -> float:
         return self.high - self.low + 1 if self.integer else math.inf
 

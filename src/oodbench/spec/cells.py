@@ -40,7 +40,9 @@ class Cell:
         for key, setting in self.settings.items():
             if search := self.searched.get(key):
                 definition[key] = _describe(search)
-            elif not (setting.is_path and key.startswith("dataset.")):
+            elif setting.search and isinstance(cap := setting.search.high, Steps):
+                definition[key] = f"{setting.values[0].written}, at most {cap.share} of steps"
+            elif setting.grid or not (setting.is_path and key.startswith("dataset.")):
                 definition[key] = setting.values[0].written
         if self.searched:
             definition |= {f"search.{k}": v for k, v in self.search.definition().items()}
@@ -61,6 +63,13 @@ class Cell:
         """Names the cells that differ only by algorithm, and so can share stages."""
         shared = {k: v for k, v in self.definition.items() if not k.startswith("algorithm.")}
         return digest(self.labels["dataset"], shared)
+
+    @cached_property
+    def data_id(self) -> str:
+        """Names the cells that must all read the same data."""
+        own = {k: v for k, v in self.definition.items() if k.startswith("dataset.")}
+        chosen = {key: value for key, value in own.items() if value != self.settings[key].factory}
+        return digest(self.labels["dataset"], chosen)
 
     def space(self, steps: int) -> Space:
         """Return what the search varies, for trials of at least this many steps."""

@@ -190,6 +190,11 @@ class _Field:
             )
         if log and low <= 0:
             raise UserError(f"{self.where} has log = true, so low must be above 0.")
+        if self.integer:
+            try:
+                self._check(low + 1)
+            except UserError as error:
+                raise UserError(f"{error} Use {{ choices = [...] }} in place of a range.") from None
         return low, high, log
 
     def _check(self, value: Any) -> Value:

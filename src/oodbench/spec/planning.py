@@ -27,16 +27,16 @@ Group = dict[str, Setting]
 class Study:
     spec: Spec
     cells: list[Cell]
-    plugins: tuple[Path, ...] = ()
+    plugins: Mapping[Path, bytes]
+    """The source of each file that the spec takes plugins from."""
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     """Read and validate a whole spec. Errors name the file and the key."""
     try:
         spec = read_spec(path, overrides)
-        plugins = tuple((path.parent / Path(file).expanduser()).resolve() for file in spec.plugins)
-        for file in plugins:
-            registry.add_file(file)
+        files = ((path.parent / Path(file).expanduser()).resolve() for file in spec.plugins)
+        plugins = {file: registry.add_file(file) for file in files}
         return Study(spec, _Planner(spec, path.parent).plan(), plugins)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
@@ -46,6 +46,7 @@ class _Planner:
     def __init__(self, spec: Spec, folder: Path) -> None:
         self.spec, self.folder = spec, folder
         self.cells: dict[tuple[str, ...], Cell] = {}
+        self.by_id: dict[str, Cell] = {}
 
     def plan(self) -> list[Cell]:
         if self.spec.select == "leave-one-out" and self.spec.search.name == "smac":
@@ -68,27 +69,40 @@ class _Planner:
         for point in points:
             dataset = _build_dataset(point, where)
             protocol: Protocol = dataset.protocol()
-            domains = list(dataset.domains())
             resolver = Resolver(self.folder, protocol.defaults)
-            model_label, model = _model(resolver, protocol, entry.get("model", {}), where)
-            frozen = "model.frozen" in model and all(v.used for v in model["model.frozen"].values)
-            if frozen and protocol.when_frozen is not None:
-                resolver = Resolver(self.folder, protocol.when_frozen)
-            algorithms = _entries(resolver, "algorithm", self.spec.algorithms, entry, where)
-            optimizers = _entries(resolver, "optimizer", self.spec.optimizers, entry, where)
-            for held_out, auxiliary in self._held_out(entry, protocol, domains, where):
-                training = len(domains) - len(held_out)
-                train = _train(resolver, protocol, entry.get("train", {}), training, where)
-                for algorithm, optimizer in itertools.product(algorithms, optimizers):
-                    labels = {
-                        "dataset": _label(entry, where),
-                        "test_domain": "+".join(held_out) or "test",
-                        "model": model_label,
-                        "algorithm": algorithm[0],
-                        "optimizer": optimizer[0],
-                    }
-                    settings = point | model | train | algorithm[1] | optimizer[1]
-                    self._add_grid(Cell(labels, held_out, settings, self.spec.search, auxiliary))
+            label, models = _model(resolver, protocol, entry.get("model", {}), where)
+            for model in self._points(models):
+                self._cross(entry, where, protocol, list(dataset.domains()), label, point | model)
+
+    def _cross(
+        self,
+        entry: Mapping[str, Any],
+        where: str,
+        protocol: Protocol,
+        domains: list[str],
+        model_label: str,
+        base: Group,
+    ) -> None:
+        """Add the cells of one dataset and model, whose settings are `base`."""
+        frozen = base.get("model.frozen")
+        resolver = Resolver(self.folder, protocol.defaults)
+        if frozen and frozen.values[0].used and protocol.when_frozen is not None:
+            resolver = Resolver(self.folder, protocol.when_frozen)
+        algorithms = _entries(resolver, "algorithm", self.spec.algorithms, entry, where)
+        optimizers = _entries(resolver, "optimizer", self.spec.optimizers, entry, where)
+        for held_out, auxiliary in self._held_out(entry, protocol, domains, where):
+            training = len(domains) - len(held_out)
+            train = _train(resolver, protocol, entry.get("train", {}), training, where)
+            for algorithm, optimizer in itertools.product(algorithms, optimizers):
+                labels = {
+                    "dataset": _label(entry, where),
+                    "test_domain": "+".join(held_out) or "test",
+                    "model": model_label,
+                    "algorithm": algorithm[0],
+                    "optimizer": optimizer[0],
+                }
+                settings = base | train | algorithm[1] | optimizer[1]
+                self._add_grid(Cell(labels, held_out, settings, self.spec.search, auxiliary))
 
     def _dataset_points(self, own: Any, where: str, defaults: Any) -> list[Group]:
         group = Resolver(self.folder).plugin("dataset", own, where, defaults)
@@ -130,7 +144,8 @@ class _Planner:
             cell = replace(
                 template, labels={**template.labels, "variant": variant}, settings=settings
             )
-            if self.cells.setdefault(tuple(cell.labels.values()), cell) is not cell:
+            named = self.cells.setdefault(tuple(cell.labels.values()), cell)
+            if named is not cell or self.by_id.setdefault(cell.id, cell) is not cell:
                 raise UserError(
                     f'two entries give the cell {cell}. Tell them apart with label = "...".'
                 )

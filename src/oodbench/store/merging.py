@@ -13,6 +13,12 @@ from oodbench.store.definitions import LABELS, describe_changes
 from oodbench.store.journal import FINISHED, trial_folder
 
 _FINISHED = f"status IN {FINISHED}"
+_OUTCOMES = f"""
+SELECT cell_id, seed, number, trial_id, dataset, algorithm, optimizer,
+    bit_xor(hash(status, step, val_score, id_score, ood_score)) AS outcome
+FROM trials LEFT JOIN checkpoints USING (trial_id) WHERE {_FINISHED}
+GROUP BY ALL
+"""
 
 
 def merge(sources: Sequence[Path], out: Path) -> int:
@@ -44,6 +50,7 @@ def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection) -> set[str]:
     """Copy one study in, and return the ids of the finished trials taken from it."""
     for table in ("study", "cells", "splits", "trials"):
         merged.register(f"new_{table}", incoming.table(table).to_arrow_table())
+    merged.register("new_outcomes", incoming.sql(_OUTCOMES).to_arrow_table())
     _refuse_conflicts(merged)
     # A finished trial takes the place of an unfinished one. Otherwise the first copy stays.
     merged.execute(
@@ -85,20 +92,21 @@ def _refuse_conflicts(merged: DuckDBPyConnection) -> None:
             f"the cell {name.rstrip(' /')} has other settings there.\n"
             f"{describe_changes(then or '{}', now or '{}')}  Rerun one of them under a new label."
         )
-    finished = (
-        f"(FROM trials WHERE {_FINISHED}) a JOIN (FROM new_trials WHERE {_FINISHED}) b "
-        "USING (cell_id, seed)"
-    )
-    for name, seed, same_data in merged.execute(
-        f"""
-        SELECT concat_ws(' / ', a.dataset, a.algorithm, a.optimizer), seed,
-            a.fingerprint IS NOT DISTINCT FROM b.fingerprint AS same_data
-        FROM {finished} WHERE a.number = b.number AND (a.trial_id <> b.trial_id OR NOT same_data)
-        LIMIT 1
+    for (dataset,) in merged.execute(
+        """
+        SELECT cells.dataset FROM cells JOIN new_cells n USING (data_id)
+        WHERE cells.data_fingerprint <> n.data_fingerprint LIMIT 1
         """
     ).fetchall():
-        cause = "their searches took different paths" if same_data else "on different data"
+        raise UserError(f'they ran "{dataset}" on different data.')
+    for name, seed in merged.execute(
+        f"""
+        SELECT concat_ws(' / ', a.dataset, a.algorithm, a.optimizer), seed
+        FROM ({_OUTCOMES}) a JOIN new_outcomes b USING (cell_id, seed, number)
+        WHERE (a.trial_id, a.outcome) IS DISTINCT FROM (b.trial_id, b.outcome) LIMIT 1
+        """
+    ).fetchall():
         raise UserError(
-            f"both ran {name} with seed {seed}, and {cause}. "
-            "Give each machine its own seeds or cells."
+            f"both have {name} with seed {seed}, and their trials differ. "
+            "Give each study its own seeds or labels."
         )

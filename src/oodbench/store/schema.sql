@@ -21,6 +21,8 @@ CREATE TABLE cells (
     ood_metric VARCHAR,
     higher_is_better BOOLEAN NOT NULL DEFAULT true,
     classes INTEGER,                        -- NULL for regression
+    data_id VARCHAR,                        -- the same for cells that must read the same data
+    data_fingerprint VARCHAR,               -- of that data, as split for seed 0
     space JSON,                             -- {"optimizer.lr": {"low", "high", "log"} or {"choices"}}
     definition JSON                         -- all that decides its trials, by dotted key
 );

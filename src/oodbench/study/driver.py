@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from oodbench.cluster.pool import InlinePool, Pool, WorkerLostError
+from oodbench.cluster.pool import InlinePool, Pool, WorkerLostError, WorkerUnfitError
 from oodbench.errors import UserError
 from oodbench.files import is_disk_full
 from oodbench.spec import Study
@@ -96,7 +96,7 @@ class _Driver:
             if not self.running:
                 time.sleep(0.2 if self.queue.ready() else 0)  # a cluster has sent no worker yet
             for future in wait(self.running, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                self._collect(self.running.pop(future), future)
+                self._collect(self.running.pop(future), future, pool)
             self._tick()
 
     def _start(self, trial: Trial, pool: Pool) -> None:
@@ -117,10 +117,16 @@ class _Driver:
         self.display.started(trial, journal)
         self.running[pool.submit(run_trial, job)] = trial
 
-    def _collect(self, trial: Trial, future: Future[Any]) -> None:
+    def _collect(self, trial: Trial, future: Future[Any], pool: Pool) -> None:
         saved_at_start = self.saved_at_start.pop(trial)
         try:
             outcome = future.result()
+        except WorkerUnfitError as error:
+            if not pool.slots():
+                raise
+            self.display.say(f"Going on without a worker. {error}")
+            self.queue.retry(trial)
+            return
         except WorkerLostError:
             # A long trial may outlast any number of jobs, so only deaths without progress count.
             trial.deaths = 0 if self._saved(trial) - saved_at_start else trial.deaths + 1
@@ -150,7 +156,7 @@ class _Driver:
     def _settle(self, trial: Trial, outcome: dict[str, Any]) -> None:
         trial.lane.settle(trial, outcome["status"], outcome.get("val_score"))
         self.display.ended(trial, outcome)
-        self.queue.wake(trial.lane)
+        self.queue.release(trial)
 
     def _saved(self, trial: Trial) -> set[tuple[Path, int]]:
         saved = set()
@@ -195,8 +201,7 @@ class _Driver:
         return Journal(trial_folder(self.folder, trial.id))
 
     def _stages(self, trial: Trial) -> Path:
-        lane = trial.lane
-        return self.folder / "stages" / f"{lane.cell.family}-{lane.seed}-{trial.number}"
+        return self.folder / "stages" / trial.lane.kin(trial.number)
 
 
 @contextmanager
@@ -207,8 +212,8 @@ def _stopping_on_full_disk(folder: Path) -> Iterator[None]:
         if not is_disk_full(error):
             raise
         raise UserError(
-            f"The disk is full, so the study in {folder} has stopped. Nothing is lost: "
-            f"free some space and run the same command.\n  {error}"
+            f"The disk of {folder} or of the cache is full, so the study has stopped. "
+            "Nothing is lost: free some space and run the same command."
         ) from None
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from oodbench import registry
 from oodbench.api import Task, Train
 from oodbench.engine.hardware import Hardware
-from oodbench.engine.workload import Workload, forget_workloads, load_workload
+from oodbench.engine.workload import Workload, fingerprint, forget_workloads, load_workload
 from oodbench.errors import UserError
 from oodbench.metrics import top_share
 from oodbench.search import Choices, Space
@@ -23,6 +24,8 @@ class Facts:
 
     task: Task
     fingerprint: str
+    data_fingerprint: str
+    """Under seed 0, so that it tells whether other seeds' trials saw the same data."""
     train_rows: int
     splits: list[dict[str, Any]]
     """Rows of the `splits` table."""
@@ -56,22 +59,30 @@ def gather_facts(
     for cells in by_dataset.values():
         say(f"Preparing {cells[0].labels['dataset']}")
         checked: set[str] = set()
+        with _naming(cells[0]):
+            data_fingerprint = fingerprint(cells[0].params(), raw, seed=0)
         for seed in study.spec.seeds:
             known: dict[tuple[str, ...], Facts] = {}
             for cell in cells:
-                try:
+                with _naming(cell):
                     _check_models(cell, raw, seed, checked)
                     if cell.held_out not in known:
                         workload = load_workload(cell.params(), cell.held_out, raw, seed)
-                        known[cell.held_out] = _describe(workload)
+                        known[cell.held_out] = _describe(workload, data_fingerprint)
                     _check_cell(cell, known[cell.held_out])
-                except UserError as error:
-                    raise UserError(f"{cell.labels['dataset']}: {error}") from None
                 facts[cell.id, seed] = known[cell.held_out]
         for line in _surprises(facts[cells[0].id, study.spec.seeds[0]]):
             say(f"{cells[0].labels['dataset']}: {line}")
     forget_workloads()
     return facts
+
+
+@contextmanager
+def _naming(cell: Cell) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{cell.labels['dataset']}: {error}") from None
 
 
 def _check_models(cell: Cell, raw: Path, seed: int, checked: set[str]) -> None:
@@ -111,7 +122,7 @@ def _check_cell(cell: Cell, facts: Facts) -> None:
         Hardware.choose(params["train"]["precision"], optimizer.needs_closure)
 
 
-def _describe(workload: Workload) -> Facts:
+def _describe(workload: Workload, data_fingerprint: str) -> Facts:
     classifies = workload.task.classes is not None
     splits = [
         {
@@ -124,7 +135,7 @@ def _describe(workload: Workload) -> Facts:
         }
         for split in workload.splits
     ]
-    return Facts(workload.task, workload.fingerprint, len(workload.train), splits)
+    return Facts(workload.task, workload.fingerprint, data_fingerprint, len(workload.train), splits)
 
 
 def _surprises(facts: Facts) -> Iterator[str]:

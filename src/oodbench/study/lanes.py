@@ -82,7 +82,9 @@ class Lane:
         for number in range(self._asked, self._next + 1):
             if self._lag and number >= self._lag:
                 self._tell(self._search, self.trials[number - self._lag])
-            self.trials.setdefault(number, Trial(self, number, self._search.ask()))
+            stored = self.trials.get(number)
+            values = self._search.ask(stored.values if stored else None)
+            self.trials[number] = stored or Trial(self, number, values)
         self._asked = self._next = self._next + 1
         return self.trials[self._next - 1]
 
@@ -93,6 +95,10 @@ class Lane:
         self.stopped |= self._failures >= MAX_FAILURES_IN_A_ROW
         if status == "done" and (self.best is None or self._rank(trial) < self._rank(self.best)):
             self.best = trial
+
+    def kin(self, number: int) -> str:
+        """Name the trials that may share stages with this lane's trial of that number."""
+        return f"{self.cell.family}-{self.seed}-{number}"
 
     def may_run(self, number: int) -> bool:
         """Tell whether the trial with this number is running or still to come."""

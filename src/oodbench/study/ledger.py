@@ -21,10 +21,11 @@ from oodbench.study.lanes import Lane
 def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path) -> None:
     """Give lanes their stored trials, or refuse a spec or data that would have changed them."""
     _refuse_changed_cells(connection, lanes, folder)
+    _refuse_changed_data(connection, lanes, folder)
     by_key = {(lane.cell.id, lane.seed): lane for lane in lanes}
     stored = connection.execute(
         """
-        SELECT cell_id, seed, number, status, params, fingerprint, low, high
+        SELECT cell_id, seed, number, status, params, low, high
         FROM trials LEFT JOIN (
             SELECT trial_id, min(val_score) AS low, max(val_score) AS high
             FROM checkpoints GROUP BY trial_id
@@ -32,15 +33,9 @@ def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path)
         ORDER BY number
         """
     ).fetchall()
-    for cell_id, seed, number, status, params, fingerprint, low, high in stored:
+    for cell_id, seed, number, status, params, low, high in stored:
         if (lane := by_key.get((cell_id, seed))) is None:
             continue
-        if status in FINISHED and fingerprint != lane.facts.fingerprint:
-            raise UserError(
-                f'The data of "{lane.cell.labels["dataset"]}" has changed since the trials in '
-                f"{folder} ran: its fingerprint was {fingerprint} and is {lane.facts.fingerprint}."
-                "\n  Restore the data, or start a new study with --out."
-            )
         settings = json.loads(params)
         values = {key: reduce(dict.__getitem__, key.split("."), settings) for key in lane.space}
         lane.restore(number, values, status, high if lane.facts.task.higher_is_better else low)
@@ -106,6 +101,8 @@ def _cell_row(lane: Lane) -> dict[str, Any]:
         "ood_metric": task.ood.metric or task.metric,
         "higher_is_better": task.higher_is_better,
         "classes": task.classes,
+        "data_id": cell.data_id,
+        "data_fingerprint": lane.facts.data_fingerprint,
         "space": json.dumps(space),
         "definition": json.dumps(cell.definition),
     }
@@ -132,4 +129,23 @@ def _refuse_changed_cells(
             raise UserError(
                 f"This spec would change the finished trials of {cell} in {folder}:\n{changes}"
                 "  Undo the change, give the entry a new label, or start a new study with --out."
+            )
+
+
+def _refuse_changed_data(
+    connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path
+) -> None:
+    stored = connection.execute(
+        "SELECT DISTINCT data_id, data_fingerprint FROM cells "
+        "WHERE cell_id IN (SELECT cell_id FROM trials WHERE status IN ?)",
+        [list(FINISHED)],
+    ).fetchall()
+    then = dict(stored)
+    for lane in lanes:
+        now = lane.facts.data_fingerprint
+        if (was := then.get(lane.cell.data_id, now)) != now:
+            raise UserError(
+                f'The data of "{lane.cell.labels["dataset"]}" has changed since the trials in '
+                f"{folder} ran: its fingerprint was {was} and is {now}.\n"
+                "  Restore the data, give the dataset a new label, or start a new study with --out."
             )

@@ -10,28 +10,28 @@ from oodbench.study.lanes import Lane, Trial
 class Queue:
     """Lowest trial number first, so that a study stopped early has spent equally on every cell.
 
-    Within a number, one algorithm goes at a time. Trials that could share a stage then seldom
-    wait for each other, and neighbours use the same data.
+    Within a number, neighbours use the same data. A trial that might wait for a running one's
+    stages lets others go first.
     """
 
     def __init__(self, lanes: Sequence[Lane]) -> None:
-        algorithms = _first_positions([lane.cell.labels["algorithm"] for lane in lanes])
-        datasets = _first_positions([lane.cell.labels["dataset"] for lane in lanes])
+        first: dict[str, int] = {}
         self._order = {
-            lane: (algorithms[i], datasets[i], lane.seed, i) for i, lane in enumerate(lanes)
+            lane: (first.setdefault(lane.cell.data_id, i), lane.seed, i)
+            for i, lane in enumerate(lanes)
         }
         self._lanes = lanes
-        self._heap: list[tuple[int, tuple[int, int, int, int]]] = []
+        self._heap: list[tuple[int, tuple[int, int, int]]] = []
         self._queued: set[Lane] = set()
         self._proposed: deque[Trial] = deque()
+        self._unsettled: set[Trial] = set()
         for lane in lanes:
-            self.wake(lane)
+            self._wake(lane)
 
-    def wake(self, lane: Lane) -> None:
-        """Queue a lane if it has a trial that can start."""
-        if lane not in self._queued and (number := lane.next_number()) is not None:
-            heapq.heappush(self._heap, (number, self._order[lane]))
-            self._queued.add(lane)
+    def release(self, trial: Trial) -> None:
+        """Note that a trial has ended, which may let its lane go on."""
+        self._unsettled.remove(trial)
+        self._wake(trial.lane)
 
     def retry(self, trial: Trial) -> None:
         self._proposed.appendleft(trial)
@@ -39,17 +39,29 @@ class Queue:
     def ready(self) -> bool:
         """Tell whether a trial can start, proposing it now so that no worker waits for that."""
         while self._heap and not self._proposed:
-            lane = self._lanes[heapq.heappop(self._heap)[1][-1]]
+            lane = self._take()
             self._queued.remove(lane)
             if lane.next_number() is not None:
                 self._proposed.append(lane.propose())
-                self.wake(lane)
+                self._unsettled.add(self._proposed[-1])
+                self._wake(lane)
         return bool(self._proposed)
 
     def pop(self) -> Trial:
         return self._proposed.popleft()
 
+    def _wake(self, lane: Lane) -> None:
+        if lane not in self._queued and (number := lane.next_number()) is not None:
+            heapq.heappush(self._heap, (number, self._order[lane]))
+            self._queued.add(lane)
 
-def _first_positions(labels: list[str]) -> list[int]:
-    first: dict[str, int] = {}
-    return [first.setdefault(label, len(first)) for label in labels]
+    def _take(self) -> Lane:
+        """Remove the first lane that has no running kin, or else the first of all."""
+        busy = {trial.lane.kin(trial.number) for trial in self._unsettled}
+        passed = []
+        while self._heap and self._lanes[self._heap[0][1][-1]].kin(self._heap[0][0]) in busy:
+            passed.append(heapq.heappop(self._heap))
+        _, order = heapq.heappop(self._heap) if self._heap else passed.pop(0)
+        for entry in passed:
+            heapq.heappush(self._heap, entry)
+        return self._lanes[order[-1]]
