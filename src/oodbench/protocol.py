@@ -48,7 +48,7 @@ class Train(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 on a GPU, fp16 with loss scaling on older ones, and fp32 on a CPU."""
     compile: bool | Literal["auto"] = "auto"
-    """Use `torch.compile`. `auto` does so on a GPU, from 1,000 steps."""
+    """Use `torch.compile`. `auto` does so on a GPU, from 1,000 steps, except on text."""
 
     def steps_per_epoch(self, rows: int) -> int:
         return 1 if self.batch_size == "full" else math.ceil(rows / self.batch_size)

@@ -19,7 +19,7 @@ from oodbench.errors import UserError, suggest
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN = 50  # rows
 _ABSENT = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
 def read_table(path: Path, required_columns: Sequence[str] = ()) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from oodbench.cluster.pool import WorkerUnfitError
 from oodbench.engine.evaluation import DivergedError
 from oodbench.engine.hardware import tune_process
 from oodbench.engine.run import Trainer
+from oodbench.engine.stage import PausedError
 from oodbench.engine.workload import Workload, load_workload
 from oodbench.errors import UserError
 from oodbench.files import is_disk_full, replacing
@@ -46,6 +47,8 @@ class Job:
     save_every: float = 60.0
     plugins: Mapping[Path, bytes] = field(default_factory=dict)
     """The source of each file that the spec takes plugins from."""
+    share: float = 1.0
+    """Pause at the final stage's first checkpoint after this share of its steps."""
 
 
 def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str, Any]:
@@ -63,13 +66,15 @@ def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str,
     with _ONE_AT_A_TIME, FileLock(job.folder / "lock"):
         events, _ = journal.read()
         last = events[-1] if events else {}
-        if last.get("status") in FINISHED and last["fingerprint"] == job.fingerprint:
+        outcome: dict[str, Any] = {"fingerprint": job.fingerprint, "share": job.share}
+        if last.get("status") in FINISHED and outcome.items() <= last.items():
             return last  # it ended, but no driver lived to store it
         journal.write("begin", versions=_versions(job.params))
         started = time.perf_counter()
-        outcome: dict[str, Any] = {"fingerprint": job.fingerprint}
         try:
             _train(job, journal, outcome)
+        except PausedError as paused:
+            outcome |= {"status": "pruned", "val_score": paused.val_score}
         except DivergedError:
             outcome["status"] = "diverged"
         except Exception as error:
@@ -83,7 +88,9 @@ def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> dict[str,
 
 
 def _train(job: Job, journal: Journal, outcome: dict[str, Any]) -> None:
-    trainer = Trainer(job.params, _workload(job), job.seed, journal, job.stages, job.save_every)
+    trainer = Trainer(
+        job.params, _workload(job), job.seed, journal, job.stages, job.save_every, job.share
+    )
     outcome |= {"device": trainer.hardware.name, "precision": trainer.hardware.precision}
     final = trainer.fit()
     weights = {key: value.contiguous() for key, value in final.history.selected.items()}

@@ -7,7 +7,8 @@ import psutil
 import pytest
 from distributed import Client, Security
 
-from oodbench.cluster.local import local_pool, worker_environments
+from oodbench.cluster.local import default_workers, local_pool, worker_environments
+from oodbench.cluster.pool import Demand
 
 
 @pytest.mark.parametrize(
@@ -59,3 +60,17 @@ def test_every_open_port_is_on_loopback_and_wants_this_runs_key():
         with pytest.raises((OSError, RuntimeError)):
             Client(scheduler, security=stranger, timeout=1, set_as_default=False)
     assert listening() == before
+
+
+def test_small_trials_share_a_gpu_as_far_as_cores_allow(monkeypatch):
+    monkeypatch.setattr("oodbench.cluster.local.CPU_COUNT", 12)
+    monkeypatch.setattr("oodbench.cluster.local.MEMORY_LIMIT", 2**40)
+
+    assert [default_workers(gpus, Demand(99, small=True)) for gpus in (0, 1, 4, 16)] == [
+        12,
+        4,
+        12,
+        16,
+    ]
+    assert default_workers(2, Demand(99, small=False)) == 2
+    assert default_workers(2, Demand(3, small=True)) == 3

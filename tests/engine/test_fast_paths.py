@@ -7,7 +7,7 @@ from harness import run_spec
 from oodbench.api import Rows, Train
 from oodbench.builtin.algorithms.irm import IRM
 from oodbench.builtin.datasets.digits import ColoredDigits
-from oodbench.builtin.models.small import MLP
+from oodbench.builtin.models.small import ConvNet
 from oodbench.builtin.optimizers.adaptive import Adam
 from oodbench.data.sampling import Sampler
 from oodbench.engine.hardware import Hardware
@@ -54,8 +54,15 @@ def stepper_and_batches(lr, **train):
     hardware = Hardware.choose(train.precision)
     rows = Rows.concat([split.rows for split in ColoredDigits().prepare(None, 0)])
     torch.manual_seed(0)
-    net = place(MLP(width=16, depth=1).build(task), hardware)
-    stepper = Stepper(net, IRM(anneal=2).objective(task), Adam(lr=lr), train, 4, hardware)
+    net = place(ConvNet(width=8).build(task), hardware)
+    stepper = Stepper(
+        net,
+        IRM(anneal=round(lr * 200), weight=lr * 500).objective(task),
+        Adam(lr=lr),
+        train,
+        4,
+        hardware,
+    )
     return stepper, Sampler(rows, train, True, 0).batches(range(4), hardware.device)
 
 
@@ -86,3 +93,16 @@ def test_a_step_never_waits_for_the_gpu():
         torch.cuda.set_sync_debug_mode("default")
 
     assert torch.stack(values).isfinite().all()
+
+
+def test_a_step_that_cannot_be_compiled_runs_eagerly(monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr("oodbench.engine.compiling.compiled", refuse)
+    stepper, batches = stepper_and_batches(1e-2, compile=True)
+    with pytest.warns(UserWarning, match="no compiler"):
+        values = [stepper(batch) for batch in batches]
+
+    eager, batches = stepper_and_batches(1e-2, compile=False)
+    torch.testing.assert_close(values, [eager(batch) for batch in batches])

@@ -1,7 +1,6 @@
 """What a stage minimises."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 from torch import Tensor, nn
@@ -25,11 +24,11 @@ class Outputs:
         features = net.features(batch.x)
         return cls(task, features, net.head(features), batch.y)
 
-    @cached_property
+    @property
     def losses(self) -> Tensor:
         return self.task.losses(self.logits, self.targets)
 
-    @cached_property
+    @property
     def slopes(self) -> Tensor:
         return self.task.slopes(self.logits, self.targets)
 
@@ -41,6 +40,9 @@ class Objective(nn.Module):
     """Whether it reads `batch.env`. Batches are then drawn equally from environments."""
     additive: bool = False
     """Whether it is a plain mean over rows, which makes gradient accumulation cheaper."""
+    traceable: bool = False
+    """Whether it can be compiled along with the network: it keeps its settings in buffers, changes
+    no state, and accepts a tensor as `batch.step`. Otherwise only `net.features` is compiled."""
     penalty_from: int | None = None
     """The first step under the full penalty, if there is a warm-up."""
     reset_optimizer_at: int | None = None
@@ -63,6 +65,7 @@ class Risk(Objective):
 
     uses_envs = False
     additive = True
+    traceable = True
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
         return self.task.losses(net(batch.x), batch.y).mean()

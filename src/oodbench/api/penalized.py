@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Annotated
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -38,19 +39,23 @@ class Penalized(Algorithm):
 
 
 class _PenalizedRisk(Objective):
+    traceable = True
+    weight: Tensor
+    anneal: Tensor
+
     def __init__(self, task: Task, method: Penalized) -> None:
         super().__init__(task)
         self.method = method
         self.penalty_from = method.anneal
         self.reset_optimizer_at = method.anneal if method.reset_optimizer else None
+        self.register_buffer("weight", torch.tensor(method.weight), persistent=False)
+        self.register_buffer("anneal", torch.tensor(method.anneal), persistent=False)
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
         out = Outputs.of(self.task, net, batch)
-        penalty = self.method.penalty(out, batch)
-        return batch.env_means(out.losses).mean() + self._weight(batch.step) * penalty
+        weight = torch.where(self.anneal <= batch.step, self.weight, 1.0)
+        return batch.env_means(out.losses).mean() + weight * self.method.penalty(out, batch)
 
     def divisor(self, step: int) -> float:
-        return max(self._weight(step), 1.0) if self.method.rescale else 1.0
-
-    def _weight(self, step: int) -> float:
-        return self.method.weight if step >= self.method.anneal else 1.0
+        method = self.method
+        return max(method.weight, 1.0) if method.rescale and step >= method.anneal else 1.0

@@ -37,7 +37,7 @@ def plan(
     from oodbench.report.formats import render
     from oodbench.search import count_points
     from oodbench.study.estimate import estimate, missing_data
-    from oodbench.study.lanes import prepare_lanes
+    from oodbench.study.preparing import demand, prepare_lanes
 
     def say(line: str) -> None:
         print(line, file=sys.stderr)
@@ -52,9 +52,8 @@ def plan(
         rows.append({**cell.labels, "trials": int(budget) * len(study.spec.seeds)})
     notes = [f"{len(rows):,} cells, {sum(row['trials'] for row in rows):,} trials."]
     if lanes:
-        runnable = sum(lane.runnable() for lane in lanes)
-        count = default_workers(torch.cuda.device_count(), runnable) if workers is None else workers
-        count = max(count, 1)
+        count = default_workers(torch.cuda.device_count(), demand(lanes))
+        count = count if workers is None else max(workers, 1)
         torch.set_num_threads(threads_per_worker(count, os.environ))
         cost = estimate(ready, lanes, raw, count, say)
         for row, cell in zip(rows, study.cells, strict=True):

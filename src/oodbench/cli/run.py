@@ -28,7 +28,7 @@ WorkersOption = Annotated[
         min=0,
         max=1024,
         metavar="N",
-        help="Trials at once. Default: one per GPU, else per core. 0 stays in this process.",
+        help="Trials at once. Default: by GPUs, else by cores. 0 stays in this process.",
     ),
 ]
 
@@ -66,7 +66,9 @@ def run(
         print("Stopped. The same command continues the study.", file=sys.stderr)
         raise typer.Exit(130) from None
     statuses = [trial.status for lane in lanes for trial in lane.trials.values()]
-    counts = ", ".join(f"{statuses.count(s)} {s}" for s in ("done", "diverged") if s in statuses)
+    counts = ", ".join(
+        f"{statuses.count(s)} {s}" for s in ("done", "pruned", "diverged") if s in statuses
+    )
     option = f"--study {shlex.quote(str(folder))}"
     if failed := statuses.count("failed"):
         stopped = len({lane.cell.id for lane in lanes if lane.stopped})
@@ -86,19 +88,19 @@ def _pool_factory(workers: int | None, cluster: Path | None, folder: Path) -> "P
     if cluster and workers is not None:
         raise UserError("--workers is for this machine. With --cluster, the file sets the workers.")
     if workers == 0:
-        return lambda runnable: nullcontext(InlinePool())
+        return lambda demand: nullcontext(InlinePool())
     if not cluster:
         from oodbench.cluster.local import default_workers, local_pool
 
         gpus = torch.cuda.device_count()
-        return lambda runnable: local_pool(workers or default_workers(gpus, runnable), gpus)
+        return lambda demand: local_pool(workers or default_workers(gpus, demand), gpus)
 
     from oodbench.cluster.remote import remote_pool
     from oodbench.cluster.slurm import slurm_pool
 
     if isinstance(described := read_cluster(cluster), Slurm):
-        return lambda runnable: slurm_pool(described, runnable, folder)
-    return lambda runnable: remote_pool(described)
+        return lambda demand: slurm_pool(described, demand.runnable, folder)
+    return lambda demand: remote_pool(described)
 
 
 @app.command()

@@ -11,6 +11,7 @@ app = typer.Typer()
 _PROGRESS = """
 SELECT c.dataset, c.test_domain AS test, c.model, c.algorithm, c.optimizer, c.variant,
     count(*) FILTER (status = 'done') AS done,
+    count(*) FILTER (status = 'pruned') AS pruned,
     count(*) FILTER (status = 'diverged') AS diverged,
     count(*) FILTER (status = 'failed') AS failed,
     count(*) FILTER (status = 'running') AS running,
@@ -40,7 +41,7 @@ def status(study: StudyOption = None) -> None:
     with reading(folder) as connection:
         cells = connection.execute(_PROGRESS).df()
         failures = connection.execute(_FAILURES).fetchall()
-    finished, planned = cells.done.sum() + cells.diverged.sum(), cells.planned.sum()
+    finished, planned = (cells.done + cells.pruned + cells.diverged).sum(), cells.planned.sum()
     state = "complete" if finished == planned else "stopped; `oodbench run` continues it"
     if is_running(folder):
         state = "running"

@@ -13,16 +13,19 @@ from distributed.core import Status
 from distributed.system import MEMORY_LIMIT
 
 from oodbench.cluster.dask_pool import DaskPool, listening, private_cluster
-from oodbench.cluster.pool import fixed_threads
+from oodbench.cluster.pool import Demand, fixed_threads
 
 _BYTES_PER_WORKER = 4 * 2**30
+_SMALL_PER_GPU = 4
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def default_workers(gpus: int, runnable: int) -> int:
-    """Return one worker per GPU, or else as many as cores, memory and the study allow."""
-    by_cores = CPU_COUNT // (fixed_threads(os.environ) or 1)
-    return max(1, min(runnable, gpus or min(by_cores, MEMORY_LIMIT // _BYTES_PER_WORKER)))
+def default_workers(gpus: int, demand: Demand) -> int:
+    """Return as many as cores, memory and the study allow, and at least one for each GPU."""
+    workers = min(CPU_COUNT // (fixed_threads(os.environ) or 1), MEMORY_LIMIT // _BYTES_PER_WORKER)
+    if gpus:
+        workers = gpus * (max(1, min(workers // gpus, _SMALL_PER_GPU)) if demand.small else 1)
+    return max(1, min(workers, demand.runnable))
 
 
 def threads_per_worker(workers: int, environ: Mapping[str, str]) -> int:

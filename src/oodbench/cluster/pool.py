@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from oodbench.errors import UserError
@@ -15,6 +16,14 @@ class WorkerUnfitError(UserError):
     """A worker can run no trial of this study. Its pool lets it go."""
 
     worker: str | None = None
+
+
+@dataclass(frozen=True)
+class Demand:
+    runnable: int
+    """How many trials could run at once."""
+    small: bool
+    """Whether several of them fit on one GPU."""
 
 
 class Pool(Protocol):

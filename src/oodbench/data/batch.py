@@ -1,7 +1,6 @@
 """One step's examples, on the device."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -26,7 +25,7 @@ class Batch:
     def __getitem__(self, part: slice) -> Self:
         return replace(self, x=self.x[part], y=self.y[part], env=self.env[part])
 
-    @cached_property
+    @property
     def members(self) -> Tensor:
         """[environments, rows]: 1 where the row is in the environment, else 0."""
         envs = torch.arange(len(self.env_ids), device=self.env.device)
@@ -43,4 +42,5 @@ class Batch:
 
     def ranks(self) -> Tensor:
         """Return [rows]: each row's position within its own environment, from 0."""
-        return (self.members.cumsum(1) * self.members).sum(0).long() - 1
+        members = self.members
+        return (members.cumsum(1) * members).sum(0).long() - 1

@@ -17,7 +17,16 @@ from oodbench import registry
 from oodbench.api import Algorithm, Model, Network, Optimizer, Phase, Risk, Rows, State, Train
 from oodbench.engine.evaluation import Evaluator
 from oodbench.engine.hardware import Hardware
-from oodbench.engine.stage import History, Observer, Stage, load, make_checkpoint, save
+from oodbench.engine.stage import (
+    Checkpoint,
+    History,
+    Observer,
+    PausedError,
+    Stage,
+    load,
+    make_checkpoint,
+    save,
+)
 from oodbench.engine.tuning import place
 from oodbench.engine.workload import Workload
 from oodbench.files import replacing
@@ -49,9 +58,10 @@ class Trainer:
         journal: Journal,
         stages: Path,
         save_every: float,
+        share: float = 1.0,
     ) -> None:
         self._params, self._seed, self._journal = params, seed, journal
-        self._stages, self._save_every = stages, save_every
+        self._stages, self._save_every, self._share = stages, save_every, share
         self._model: Model = registry.build("model", params["model"])
         self._optimizer: Optimizer = registry.build("optimizer", params["optimizer"])
         self._algorithm: Algorithm = registry.build("algorithm", params["algorithm"])
@@ -94,7 +104,8 @@ class Trainer:
         # A copy keeps the objective's state from leaking into `fit`, which a resume would miss.
         phase = replace(phase, objective=copy.deepcopy(phase.objective, {id(self.task): self.task}))
         net = self._network(phase, position)
-        history = self._load_or_train(net, rows, phase, position, self._observer(name))
+        observer = self._observer(name, (phase.train or self.settings).total_steps(len(rows)))
+        history = self._load_or_train(net, rows, phase, position, observer)
         net.load_state_dict(history.last)
         recipe = (rows, phase, position)
         self._finished.append(Finished(name, net, history, phase.objective.penalty_from, recipe))
@@ -194,13 +205,24 @@ class Trainer:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def _observer(self, stage: str) -> Observer:
+    def _observer(self, stage: str, steps: int) -> Observer:
+        scores: list[float] = []
+
+        def on_checkpoint(checkpoint: Checkpoint) -> None:
+            self._journal.write("checkpoint", stage=stage, **checkpoint)
+            if (score := checkpoint["scores"]["val_score"]) is not None:
+                scores.append(score)
+            if stage == "final" and self._share * steps <= checkpoint["step"] + 1 < steps:
+                raise PausedError(
+                    (max if self.task.higher_is_better else min)(scores, default=None)
+                )
+
         def on_step(step: int, total: int) -> None:
             if step > 1 and time.monotonic() >= self._report_at:  # the first step also sets up
                 self._journal.write("progress", stage=stage, step=step, total=total)
                 self._report_at = time.monotonic() + _PROGRESS_SECONDS
 
-        return Observer(lambda c: self._journal.write("checkpoint", stage=stage, **c), on_step)
+        return Observer(on_checkpoint, on_step)
 
     def _reseed(self, purpose: str, position: int | None = None) -> None:
         """Make what follows depend on the seed and the stage's position alone."""

@@ -44,6 +44,16 @@ class History:
             self.selected, self.val_score = self.last, score
 
 
+class PausedError(BaseException):
+    """An observer stops the stage at this checkpoint, from which it can go on later.
+
+    Like an interrupt, it passes through an algorithm's own `except Exception`.
+    """
+
+    def __init__(self, val_score: float | None) -> None:
+        self.val_score = val_score
+
+
 @dataclass(frozen=True)
 class Observer:
     on_checkpoint: Callable[[Checkpoint], None] = lambda checkpoint: None
@@ -92,9 +102,14 @@ class Stage:
             if (is_checkpoint or not self.hardware.is_gpu) and not math.isfinite(self._loss_sum):
                 raise DivergedError
             if is_checkpoint:
-                observer.on_checkpoint(self._checkpoint(batch.step))
+                checkpoint = self._checkpoint(batch.step)
                 if keep_in:
                     save(self.history.last, keep_in / f"{batch.step}.pt")
+                try:
+                    observer.on_checkpoint(checkpoint)
+                except PausedError:
+                    self._save(resume_file)
+                    raise
             observer.on_step(self._next_step, self.total)
             if time.monotonic() >= save_at and self._next_step < self.total:
                 self._save(resume_file)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from oodbench.api import Batch, Network, Objective, Optimizer, Train
+from oodbench.engine.compiling import CompiledLoss, warn_uncompiled
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.tuning import TunedFeatures
 from oodbench.errors import UserError
@@ -25,11 +26,18 @@ class Stepper:
     ) -> None:
         self.net, self.objective = net, objective.to(hardware.device)
         self.optimizer, self.train, self.total = optimizer, train, total
-        compiled = hardware.is_gpu and total >= 1000 if train.compile == "auto" else train.compile
-        self._features = TunedFeatures(net.features, hardware, compiled)
+        self._features = TunedFeatures(net.features, hardware)
         self._tuned = Network(self._features, net.head)
+        self._compiled_loss: CompiledLoss | None = None
+        # Texts come in ever new shapes, each of which would compile anew.
+        pays = hardware.is_gpu and total >= 1000 and objective.task.modality != "text"
+        if pays if train.compile == "auto" else train.compile:
+            if objective.traceable and not train.micro_batch and not optimizer.needs_closure:
+                self._compiled_loss = CompiledLoss(self.objective, self._tuned, hardware.device)
+            else:
+                self._features.compiled = True
         self._parameters = [p for p in net.parameters() if p.requires_grad]
-        self._objective_state = list(self.objective.buffers())
+        self._objective_state = [] if objective.traceable else list(self.objective.buffers())
         self._scaler = torch.amp.GradScaler(
             hardware.device.type, enabled=hardware.precision == "fp16"
         )
@@ -86,8 +94,15 @@ class Stepper:
             try:
                 loss = self._accumulate(batch)
                 break
-            except torch.OutOfMemoryError:
-                self._shrink(len(batch))
+            except Exception as error:
+                if self._compiled_loss or self._features.compiled:
+                    # If the fault is not the compiler's, it comes again with a plain traceback.
+                    self._compiled_loss, self._features.compiled = None, False
+                    warn_uncompiled(error)
+                elif isinstance(error, torch.OutOfMemoryError):
+                    self._shrink(len(batch))
+                else:
+                    raise
                 _restore(self._objective_state, before)
         self._scaler.unscale_(self.opt)
         if self.train.l2:
@@ -98,6 +113,8 @@ class Stepper:
 
     def _accumulate(self, batch: Batch) -> Tensor:
         size = self._micro_batch
+        if self._compiled_loss:
+            return self._backward(self._compiled_loss(batch), batch.step)
         if not 0 < size < len(batch):
             return self._backward(self.objective(self._tuned, batch), batch.step)
         if self.objective.additive:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from oodbench.api import Network
+from oodbench.engine.compiling import compiled
 from oodbench.engine.hardware import Hardware
 
 
@@ -25,14 +26,14 @@ def place(net: Network, hardware: Hardware) -> Network:
 class TunedFeatures(nn.Module):
     """Runs `features` under AMP and returns fp32, so that losses and penalties are exact."""
 
-    def __init__(self, features: nn.Module, hardware: Hardware, compiled: bool = False) -> None:
+    def __init__(self, features: nn.Module, hardware: Hardware) -> None:
         super().__init__()
         self.inner = features
         self.hardware = hardware
         self.recompute_rows = 0
         """If set, activations are kept for only this many rows at a time."""
         self._channels_last = any(isinstance(m, nn.Conv2d) for m in features.modules())
-        self._call = _compiled_call() if compiled else _call
+        self.compiled = False
 
     def forward(self, x: Any) -> Tensor:
         size = self.recompute_rows
@@ -45,20 +46,15 @@ class TunedFeatures(nn.Module):
         if self._channels_last and isinstance(x, Tensor) and x.ndim == 4:
             # Unlike `contiguous`, this also sets the strides of a single channel.
             x = torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
+        call = compiled(_call) if self.compiled else _call
         if self.hardware.precision == "fp32":
-            return self._call(self.inner, x).float()
+            return call(self.inner, x).float()
         with self.hardware.autocast():
-            return self._call(self.inner, x).float()
+            return call(self.inner, x).float()
 
 
 def _call(features: nn.Module, x: Any) -> Tensor:
     return features(x)
-
-
-def _compiled_call() -> Any:
-    # Weights are inputs of the graph, so a worker's later trials reuse it.
-    torch._dynamo.config.suppress_errors = True  # what cannot be compiled runs eagerly
-    return torch.compile(_call)
 
 
 class _ConvolvedLinear(nn.Linear):

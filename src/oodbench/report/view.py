@@ -132,7 +132,7 @@ class View(Evidence):
 
     def dependence(self) -> list[str]:
         """Warn, for a statistic that treats trials as a sample, if the search steered them."""
-        if (self.results.cells.search == "smac").any():
+        if self.results.cells.search.isin(["smac", "hyperband"]).any():
             return ["SMAC's trials are not independent samples: later ones follow earlier ones."]
         return []
 

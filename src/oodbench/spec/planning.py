@@ -49,7 +49,7 @@ class _Planner:
         self.by_id: dict[str, Cell] = {}
 
     def plan(self) -> list[Cell]:
-        if self.spec.select == "leave-one-out" and self.spec.search.name == "smac":
+        if self.spec.select == "leave-one-out" and self.spec.search.learns:
             raise UserError(
                 'select = "leave-one-out" compares the same settings across held-out domains, '
                 'so it needs search.name = "random" or "none".'

@@ -13,7 +13,7 @@ CREATE TABLE cells (
     held_out VARCHAR[],                     -- every domain kept out of training
     auxiliary BOOLEAN NOT NULL DEFAULT false, -- a held-out pair, run only for leave-one-out
     adaptive BOOLEAN,                       -- the optimizer's family; NULL if it has none
-    search VARCHAR,                         -- smac, random or none
+    search VARCHAR,                         -- smac, hyperband, random or none
     budget INTEGER,                         -- trials asked for, per seed
     seeds BIGINT[],
     val_metric VARCHAR,
@@ -54,6 +54,7 @@ CREATE TABLE trials (
     seconds DOUBLE,
     final_stage VARCHAR NOT NULL DEFAULT 'final',
     penalty_from BIGINT,                    -- first step of the final stage under the full penalty
+    rungs JSON,                             -- what Hyperband was told, by ninths of the steps
     fingerprint VARCHAR,                    -- of the data, as split for this seed
     versions JSON,
     device VARCHAR,

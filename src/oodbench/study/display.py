@@ -33,6 +33,7 @@ class Display:
         self._console = console or Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._lanes: Sequence[Lane] = ()
         self._watched: dict[Trial, _Watched] = {}
+        self._counted: set[Trial] = set()
         self._live: Live | None = None
         self._total = self._before = self._ended = 0
         self._draw_at = self._speak_at = 0.0
@@ -46,6 +47,7 @@ class Display:
         self._lanes = lanes
         self._total = sum(lane.budget for lane in lanes)
         self._before = sum(lane.finished for lane in lanes)
+        self._counted = {t for lane in lanes for t in lane.trials.values() if t.status == "pruned"}
         if self._console.is_terminal:
             # Output stays where it was sent, and a debugger's prompt stays readable.
             self._live = Live(
@@ -60,7 +62,9 @@ class Display:
 
     def ended(self, trial: Trial, outcome: dict[str, Any]) -> None:
         self._watched.pop(trial, None)
-        self._ended += 1
+        self._ended += trial not in self._counted
+        if trial.status == "pruned":
+            self._counted.add(trial)  # once, however often it is promoted
         self._speak_at = time.monotonic() + _PLAIN_SECONDS
         count = f"[{self._before + self._ended}/{self._total}]"
         if trial.status == "failed":
@@ -68,6 +72,7 @@ class Display:
             self.say(f"{count} {_name(trial)}: failed: {cause}")
         elif not self._live:
             result = trial.status if trial.val_score is None else f"validation {_score(trial)}"
+            result += " when pruned" * (trial.status == "pruned")
             self.say(f"{count} {_name(trial)}: {result}; {self._time_left()}")
 
     def refresh(self) -> None:

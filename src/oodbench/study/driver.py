@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from oodbench.cluster.pool import InlinePool, Pool, WorkerLostError, WorkerUnfitError
+from oodbench.cluster.pool import Demand, InlinePool, Pool, WorkerLostError, WorkerUnfitError
 from oodbench.errors import UserError
 from oodbench.files import is_disk_full
 from oodbench.spec import Study
@@ -20,7 +20,8 @@ from oodbench.store.journal import FINISHED, Journal, trial_folder
 from oodbench.store.ownership import owning, refuse_if_running
 from oodbench.study import ledger
 from oodbench.study.display import Display
-from oodbench.study.lanes import Lane, Trial, prepare_lanes
+from oodbench.study.lanes import Lane, Trial
+from oodbench.study.preparing import demand, prepare_lanes
 from oodbench.study.queue import Queue
 from oodbench.study.recorder import Recorder
 from oodbench.trial import Job, run_trial
@@ -28,8 +29,7 @@ from oodbench.trial import Job, run_trial
 MAX_DEATHS = 3
 _FLUSH_SECONDS = 2.0
 
-PoolFactory = Callable[[int], AbstractContextManager[Pool]]
-"""Starts workers, given how many trials could run at once."""
+PoolFactory = Callable[[Demand], AbstractContextManager[Pool]]
 
 
 def run_study(
@@ -56,6 +56,7 @@ class _Driver:
         for lane in lanes:
             self.families[lane.cell.family, lane.seed].append(lane)
         self.saved_at_start: dict[Trial, set[tuple[Path, int]]] = {}
+        self.staged: dict[tuple[str, int], set[int]] = defaultdict(set)
         self.registered = False
         self.flush_at = 0.0
         if (folder / DATABASE).exists():
@@ -65,8 +66,8 @@ class _Driver:
     def run(self, start_pool: PoolFactory) -> None:
         self._tick()
         try:
-            if runnable := sum(lane.runnable() for lane in self.lanes):
-                with start_pool(runnable) as pool, self.display.following(self.lanes):
+            if self.queue.ready():
+                with start_pool(demand(self.lanes)) as pool, self.display.following(self.lanes):
                     self._loop(pool)
         except BaseException:
             with suppress(Exception):  # what is not copied now is in the journals
@@ -101,7 +102,7 @@ class _Driver:
 
     def _start(self, trial: Trial, pool: Pool) -> None:
         lane, journal = trial.lane, self._journal(trial)
-        self.recorder.follow(trial, maybe_stored=trial.restored or journal.path.exists())
+        self.recorder.follow(trial, trial.restored or bool(trial.rungs) or journal.path.exists())
         job = Job(
             trial.params(),
             lane.cell.held_out,
@@ -112,6 +113,7 @@ class _Driver:
             lane.facts.fingerprint,
             self.study.spec.save_every,
             self.study.plugins,
+            trial.share,
         )
         self.saved_at_start[trial] = self._saved(trial)
         self.display.started(trial, journal)
@@ -137,9 +139,12 @@ class _Driver:
                 self._settle(trial, self._give_up(trial))
             return
         self._settle(trial, outcome)
-        family = self.families[trial.lane.cell.family, trial.lane.seed]
-        if not any(relative.may_run(trial.number) for relative in family):
-            shutil.rmtree(self._stages(trial), ignore_errors=True)
+        family = (trial.lane.cell.family, trial.lane.seed)
+        self.staged[family].add(trial.number)
+        for number in list(self.staged[family]):
+            if not any(relative.may_run(number) for relative in self.families[family]):
+                self.staged[family].remove(number)
+                shutil.rmtree(self.folder / "stages" / trial.lane.kin(number), ignore_errors=True)
 
     def _give_up(self, trial: Trial) -> dict[str, Any]:
         outcome = {

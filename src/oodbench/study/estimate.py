@@ -56,7 +56,8 @@ def estimate(
     # Importing and preparing happen in the driver, and then again in the workers.
     start_up = 2 * (time.time() - psutil.Process().create_time())
     costs = _measure_kinds(lanes, raw, say)
-    seconds = {lane.cell.id: costs[_kind(lane.cell)].seconds for lane in lanes}
+    share = max(lanes, key=lambda lane: lane.budget).mean_share()
+    seconds = {lane.cell.id: share * costs[_kind(lane.cell)].seconds for lane in lanes}
     work = sum(seconds[lane.cell.id] * lane.budget for lane in lanes) + _search_seconds(lanes)
     longest = max(seconds[lane.cell.id] * -(-lane.budget // lane.runnable()) for lane in lanes)
     kept = {"best": lambda lane: 1, "all": lambda lane: lane.budget, "none": lambda lane: 0}
@@ -68,6 +69,10 @@ def estimate(
     )
     # A trial in flight holds two sets of weights for each stage, and about five to resume from.
     disk += workers * max(cost.weight_bytes * (2 * cost.stages + 5) for cost in costs.values())
+    if share < 1:  # each search keeps a bracket of trials paused
+        disk += sum(
+            5 * costs[_kind(lane.cell)].weight_bytes * min(lane.budget, 9) for lane in lanes
+        )
     return Estimate(
         seconds,
         start_up + max(work / workers, longest),

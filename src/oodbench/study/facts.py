@@ -2,9 +2,10 @@
 
 import itertools
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from oodbench.errors import UserError
 from oodbench.metrics import top_share
 from oodbench.search import Choices, Space
 from oodbench.spec import Cell, Study
+
+_SMALL_WEIGHTS = 2_000_000
+_SMALL_BATCH = 2**19
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,19 @@ class Facts:
     train_rows: int
     splits: list[dict[str, Any]]
     """Rows of the `splits` table."""
+    weights: int = 0
+    """Parameters of the cell's model."""
 
     def steps(self, cell: Cell, values: dict[str, Any] | None = None) -> int:
         return Train(**cell.params(values)["train"]).total_steps(self.train_rows)
+
+    def is_small(self, cell: Cell) -> bool:
+        """Tell whether a step leaves a GPU waiting on Python, so that several trials fit on it."""
+        size = cell.params()["train"]["batch_size"]
+        values = (self.train_rows if size == "full" else size) * math.prod(self.task.shape)
+        resized = any(key.startswith(("model.", "train.batch")) for key in cell.searched)
+        few_weights = self.weights <= _SMALL_WEIGHTS and self.task.modality != "text"
+        return few_weights and values <= _SMALL_BATCH and not resized
 
     def space(self, cell: Cell) -> Space:
         """Return the cell's space. A range that ends at a share of steps fits every trial."""
@@ -58,19 +72,19 @@ def gather_facts(
     forget_workloads()
     for cells in by_dataset.values():
         say(f"Preparing {cells[0].labels['dataset']}")
-        checked: set[str] = set()
+        checked: dict[str, int] = {}
         with _naming(cells[0]):
             data_fingerprint = fingerprint(cells[0].params(), raw, seed=0)
         for seed in study.spec.seeds:
             known: dict[tuple[str, ...], Facts] = {}
             for cell in cells:
                 with _naming(cell):
-                    _check_models(cell, raw, seed, checked)
+                    weights = _check_models(cell, raw, seed, checked)
                     if cell.held_out not in known:
                         workload = load_workload(cell.params(), cell.held_out, raw, seed)
                         known[cell.held_out] = _describe(workload, data_fingerprint)
                     _check_cell(cell, known[cell.held_out])
-                facts[cell.id, seed] = known[cell.held_out]
+                facts[cell.id, seed] = replace(known[cell.held_out], weights=weights)
         for line in _surprises(facts[cells[0].id, study.spec.seeds[0]]):
             say(f"{cells[0].labels['dataset']}: {line}")
     forget_workloads()
@@ -85,8 +99,11 @@ def _naming(cell: Cell) -> Iterator[None]:
         raise UserError(f"{cell.labels['dataset']}: {error}") from None
 
 
-def _check_models(cell: Cell, raw: Path, seed: int, checked: set[str]) -> None:
-    """Build and encode for each model that the cell may use, which also downloads weights."""
+def _check_models(cell: Cell, raw: Path, seed: int, checked: dict[str, int]) -> int:
+    """Build and encode for each model that the cell may use, which also downloads weights.
+
+    Return the parameter count of the last. `checked` holds those of the models built before.
+    """
     choices = {
         key: search.choices
         for key, search in cell.searched.items()
@@ -95,10 +112,11 @@ def _check_models(cell: Cell, raw: Path, seed: int, checked: set[str]) -> None:
     for values in itertools.product(*choices.values()):
         params = cell.params(dict(zip(choices, values, strict=True)))
         if (key := json.dumps(params["model"])) not in checked:
-            checked.add(key)
             task = registry.build("dataset", params["dataset"]).task()
-            registry.build("model", params["model"]).build(task)
+            net = registry.build("model", params["model"]).build(task)
+            checked[key] = sum(parameter.numel() for parameter in net.parameters())
             load_workload(params, cell.held_out, raw, seed)
+    return checked[key]
 
 
 def _check_cell(cell: Cell, facts: Facts) -> None:

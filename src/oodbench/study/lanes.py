@@ -1,15 +1,13 @@
 """A lane is one cell under one seed: a search, and the trials that it has proposed."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from oodbench.search import RandomSearch, count_points
-from oodbench.spec import Cell, Study
+from oodbench.spec import Cell
 from oodbench.store.journal import FINISHED
-from oodbench.study.facts import Facts, gather_facts
+from oodbench.study.facts import Facts
 
 MAX_FAILURES_IN_A_ROW = 3
 
@@ -26,6 +24,11 @@ class Trial:
     """Workers that died on it in a row, without saving any progress."""
     restored: bool = False
     """Whether the database held it when this run began."""
+    share: float = 1.0
+    """Of its steps, after which it pauses."""
+    rung: int = 0
+    rungs: dict[str, float | None] = field(default_factory=dict)
+    """Under Hyperband, its cost at each rung that it has reached."""
 
     @property
     def id(self) -> str:
@@ -53,13 +56,11 @@ class Lane:
         self._next = 0
         self._failures = 0
 
-    def restore(
-        self, number: int, values: dict[str, Any], status: str, score: float | None
-    ) -> None:
+    def restore(self, trial: Trial, status: str, val_score: float | None) -> None:
         """Take in a stored trial. One that is not finished runs again with the same values."""
-        trial = self.trials[number] = Trial(self, number, values, restored=True)
+        self.trials[trial.number] = trial
         if status in FINISHED:
-            self.settle(trial, status, score)
+            self.settle(trial, status, val_score)
 
     def next_number(self) -> int | None:
         """Return the number of the trial that can start now, if any."""
@@ -74,7 +75,7 @@ class Lane:
                 return None
         return self._next
 
-    def propose(self) -> Trial:
+    def propose(self) -> Trial | None:
         """Return the trial that `next_number` announced."""
         if self._search is None:
             self._search = self.cell.search.start(self.space, self.seed)
@@ -110,13 +111,17 @@ class Lane:
         """Return how many of its trials could ever run at once."""
         return min(self.budget - self.finished, self._lag or self.budget)
 
+    def mean_share(self) -> float:
+        """Return the share of its steps that a trial is expected to run."""
+        return 1.0
+
     def _tell(self, search: RandomSearch, trial: Trial) -> None:
         # A failure says nothing about the settings, so the search does not hear of it.
         if trial.status != "failed":
             search.tell(trial.values, self._cost(trial))
 
     def _cost(self, trial: Trial) -> float | None:
-        if trial.status != "done" or trial.val_score is None:
+        if trial.status not in ("done", "pruned") or trial.val_score is None:
             return None
         if self.facts.task.higher_is_better:
             return 1 - trial.val_score
@@ -128,9 +133,3 @@ class Lane:
             return math.inf, -trial.number
         sign = -1 if self.facts.task.higher_is_better else 1
         return sign * trial.val_score, -trial.number
-
-
-def prepare_lanes(study: Study, raw: Path, say: Callable[[str], None]) -> list[Lane]:
-    facts = gather_facts(study, raw, say)
-    seeds = study.spec.seeds
-    return [Lane(cell, seed, facts[cell.id, seed]) for cell in study.cells for seed in seeds]

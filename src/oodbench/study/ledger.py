@@ -15,7 +15,7 @@ from oodbench.spec import Study
 from oodbench.store import insert
 from oodbench.store.definitions import LABELS, describe_changes
 from oodbench.store.journal import FINISHED
-from oodbench.study.lanes import Lane
+from oodbench.study.lanes import Lane, Trial
 
 
 def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path) -> None:
@@ -25,7 +25,7 @@ def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path)
     by_key = {(lane.cell.id, lane.seed): lane for lane in lanes}
     stored = connection.execute(
         """
-        SELECT cell_id, seed, number, status, params, low, high
+        SELECT cell_id, seed, number, status, params, rungs, low, high
         FROM trials LEFT JOIN (
             SELECT trial_id, min(val_score) AS low, max(val_score) AS high
             FROM checkpoints GROUP BY trial_id
@@ -33,12 +33,13 @@ def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path)
         ORDER BY number
         """
     ).fetchall()
-    for cell_id, seed, number, status, params, low, high in stored:
+    for cell_id, seed, number, status, params, rungs, low, high in stored:
         if (lane := by_key.get((cell_id, seed))) is None:
             continue
         settings = json.loads(params)
         values = {key: reduce(dict.__getitem__, key.split("."), settings) for key in lane.space}
-        lane.restore(number, values, status, high if lane.facts.task.higher_is_better else low)
+        trial = Trial(lane, number, values, restored=True, rungs=json.loads(rungs or "{}"))
+        lane.restore(trial, status, high if lane.facts.task.higher_is_better else low)
 
 
 def register(connection: DuckDBPyConnection, study: Study, lanes: Sequence[Lane]) -> None:

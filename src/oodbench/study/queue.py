@@ -41,9 +41,9 @@ class Queue:
         while self._heap and not self._proposed:
             lane = self._take()
             self._queued.remove(lane)
-            if lane.next_number() is not None:
-                self._proposed.append(lane.propose())
-                self._unsettled.add(self._proposed[-1])
+            if lane.next_number() is not None and (trial := lane.propose()):
+                self._proposed.append(trial)
+                self._unsettled.add(trial)
                 self._wake(lane)
         return bool(self._proposed)
 

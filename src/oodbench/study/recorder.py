@@ -13,6 +13,8 @@ from oodbench.store import insert
 from oodbench.store.journal import JOURNAL, WEIGHTS, Event, Journal, trial_folder
 from oodbench.study.lanes import Lane, Trial
 
+_NOT_COLUMNS = ("event", "val_score", "share")
+
 
 @dataclass
 class _Cursor:
@@ -50,7 +52,10 @@ class Recorder:
             for event in events:
                 row = row | _columns(event)
                 _add_rows(trial_id, event, tables)
-            if events:
+            if row:
+                row = row | {
+                    "rungs": json.dumps(cursor.trial.rungs) if cursor.trial.rungs else None
+                }
                 moved[trial_id] = _Cursor(cursor.trial, True, offset, row)
         changed = [c.row for key, c in moved.items() if c.row != self._cursors[key].row]
         for table in tables if voided else ():
@@ -109,7 +114,7 @@ def _columns(event: Event) -> dict[str, Any]:
     if event["event"] == "begin":
         return {"versions": json.dumps(event.get("versions", {}))}
     if event["event"] == "end":
-        return {key: value for key, value in event.items() if key not in ("event", "val_score")}
+        return {key: value for key, value in event.items() if key not in _NOT_COLUMNS}
     return {}
 
 

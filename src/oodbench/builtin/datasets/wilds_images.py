@@ -65,6 +65,7 @@ class Waterbirds(Dataset):
                 "adamw": {"lr": 1e-5},
                 "irm": _PENALTY,
             },
+            when_frozen={"irm": _PENALTY},
         )
 
     def task(self) -> Task:
