@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from oodbench.cli.options import DataOption, data_folder
+from oodbench.cli.options import DataOption, PluginOption, data_folder, load_plugin_files
 from oodbench.errors import UserError
 
 app = typer.Typer()
@@ -18,11 +18,13 @@ def check(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Give it a setting, as in path=rows.csv."),
     ] = None,
+    files: PluginOption = None,
 ) -> None:
     """Test a plugin: it learns, repeats, resumes, and each setting has an effect."""
     from oodbench import registry
     from oodbench.spec.file import with_overrides
 
+    load_plugin_files(files)
     entries, settings = registry.find_any(name), with_overrides({}, overrides or ())
 
     from oodbench.testing import findings

@@ -60,6 +60,7 @@ class DomainFolders(Dataset):
             test=self.held_out(),
             batch_per_domain=32,
             defaults={"adam": {"lr": 5e-5}, "adamw": {"lr": 5e-5}},
+            when_frozen={},  # a new head alone would hardly move at a fine-tuning rate
         )
 
     def task(self) -> Task:
