@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -114,6 +115,22 @@ def test_coral_takes_unequal_environments_and_one_of_a_single_row():
     loss = AlignedRisk(SQUARED, weight=2)(IDENTITY, batch)
 
     assert loss.item() == pytest.approx(risk + 2 * (means + variances))
+
+
+@pytest.mark.parametrize("width", [5, 40])
+def test_coral_is_the_pairwise_definition_with_fewer_features_than_rows_and_with_more(width):
+    x = torch.randn(12, width, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    net = Network(nn.Identity(), nn.AdaptiveAvgPool1d(1))
+    batch = batch_of(x, torch.zeros(12), [0] * 3 + [1] * 4 + [2] * 5)
+    expected = sum(
+        (a.mean(0) - b.mean(0)).square().mean() + (a.T.cov() - b.T.cov()).square().mean()
+        for a, b in itertools.combinations(x.split([3, 4, 5]), 2)
+    )
+
+    penalty = AlignedRisk(SQUARED, 3)(net, batch) - AlignedRisk(SQUARED, 0)(net, batch)
+
+    torch.testing.assert_close(penalty, expected)
+    torch.testing.assert_close(torch.autograd.grad(penalty, x), torch.autograd.grad(expected, x))
 
 
 @pytest.mark.parametrize("name", ["vrex", "coral"])

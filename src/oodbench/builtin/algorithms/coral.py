@@ -30,8 +30,18 @@ class AlignedRisk(Objective):
         means = batch.env_means(out.features)
         centred = out.features - batch.members.T @ means
         shares = batch.members / (batch.members.sum(1, keepdim=True) - 1).clamp(min=1)
-        covariances = (shares[:, None] * centred.T) @ centred
-        return risk + self.weight * (_mean_distance(means) + _mean_distance(covariances))
+        return risk + self.weight * (_mean_distance(means) + _covariance_distance(centred, shares))
+
+
+def _covariance_distance(centred: Tensor, shares: Tensor) -> Tensor:
+    """Return `_mean_distance` of the covariances. `shares` is [environments, rows]."""
+    (envs, rows), width = shares.shape, centred.shape[1]
+    if rows >= width:
+        return _mean_distance((shares[:, None] * centred.T) @ centred)
+    # Two covariances' inner product is a weighted sum of their rows' squared inner products,
+    # which takes rows² numbers and not width² for each environment.
+    products = shares @ (centred @ centred.T / width).square() @ shares.T
+    return 2 * envs / (envs - 1) * (products.diagonal().mean() - products.mean())
 
 
 def _mean_distance(values: Tensor) -> Tensor:
