@@ -9,7 +9,7 @@ runs from the logits to the split, and is CPU time.
 import time
 
 import torch
-import torch.nn.functional as F
+from plain import split_by_autograd
 
 from oodbench.api import Binary
 from oodbench.builtin.algorithms.environments import split_by_adam, split_exactly
@@ -19,16 +19,7 @@ TASK = Binary(shape=(1,))
 
 
 def autograd_loop(logits, labels, start):
-    scale, u = torch.ones((), requires_grad=True), start.clone().requires_grad_()
-    losses = F.binary_cross_entropy_with_logits(scale * logits[:, 0], labels, reduction="none")
-    adam = torch.optim.Adam([u], LR)
-    for _ in range(STEPS):
-        risks = [(losses * q).mean() for q in (u.sigmoid(), 1 - u.sigmoid())]
-        slopes = [torch.autograd.grad(risk, scale, create_graph=True)[0] for risk in risks]
-        adam.zero_grad()
-        (-torch.stack(slopes).square().mean()).backward(retain_graph=True)
-        adam.step()
-    return u.detach().numpy() > 0
+    return split_by_autograd(logits[:, 0], labels, start, LR, STEPS).numpy()
 
 
 def objective(slopes, side):

@@ -1,0 +1,145 @@
+"""Time what the comparison with peers leaves out, on small and large inputs, in CPU seconds.
+
+OMP_NUM_THREADS=1 python benchmarks/speed/extras.py [choices] [commands] [preparing]
+"""
+
+import json
+import os
+import random
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from watching import JOURNALS, OODBENCH, query, study_command, watch
+
+from oodbench.registry import catalogue
+
+MODELS = {
+    "small MLP": ({"name": "mlp", "width": 128}, 500),
+    "2,048 features": ({"name": "mlp", "width": 2048, "depth": 1}, 100),
+    "ConvNet": ({"name": "convnet"}, 20),
+}
+TRAININGS = """
+SELECT trial_id, dataset, algorithm, optimizer, count(DISTINCT stage) AS stages
+FROM trials JOIN scores USING (trial_id) GROUP BY ALL
+"""
+
+
+def choices(folder):
+    """Every algorithm with SGD, and ERM with every optimizer, against ERM with SGD."""
+    algorithms, optimizers = (catalogue().entries[kind] for kind in ("algorithm", "optimizer"))
+    pairs = [(name, "sgd") for name in algorithms] + [("erm", name) for name in optimizers]
+    pairs = list(dict.fromkeys(pairs))
+    datasets = [
+        # A different `train_sample` keeps two trials from sharing a stage.
+        {"name": "colored-digits", "label": f"{title}/{i}", "model": model}
+        | {"train": {"steps": steps, "eval_every": steps, "train_sample": 100 + i}}
+        | {"algorithms": [algorithm], "optimizers": [optimizer]}
+        for title, (model, steps) in ({"imports": ({"name": "linear"}, 2)} | MODELS).items()
+        for i, (algorithm, optimizer) in enumerate(pairs)
+    ]
+    spec = {"algorithms": [{"name": name} for name in algorithms], "datasets": datasets}
+    command = study_command(folder, spec | {"optimizers": [{"name": name} for name in optimizers]})
+    marks = watch(command, folder, sign=b'"event": "end"').marks
+    trials = {trial["trial_id"]: trial for trial in query(folder, TRAININGS)}
+    journals = sorted(folder.glob(JOURNALS), key=lambda path: path.stat().st_mtime_ns)
+    seconds, stages = {}, {}
+    for journal, begin, end in zip(journals[1:], marks, marks[1:], strict=False):
+        trial = trials[journal.parent.name]
+        pair = trial["algorithm"], trial["optimizer"]
+        seconds[trial["dataset"].partition("/")[0], pair] = end.since(begin).cpu
+        stages[pair] = trial["stages"]
+    base = {title: seconds[title, ("erm", "sgd")] for title in MODELS}
+    print(f"{'':24}stages" + "".join(f"{title:>16}" for title in MODELS))
+    print(f"{'ERM with SGD, seconds':30}" + "".join(f"{base[title]:16.2f}" for title in MODELS))
+    for pair in pairs:
+        ratios = "".join(f"{seconds[title, pair] / base[title]:15.1f}×" for title in MODELS)
+        print(f"{' with '.join(pair):24}{stages[pair]:6}{ratios}")
+
+
+def commands(folder):
+    """Starting, resuming after SIGKILL, and importing."""
+
+    def show(title, seconds, timing):
+        print(f"{title:56}{seconds:6.2f} s{timing.memory:7.0f} MB", flush=True)
+
+    def whole(title, *arguments):
+        timing = watch([*OODBENCH, *arguments], folder)
+        show(title, timing.total.cpu, timing)
+
+    whole("oodbench --help", "--help")
+    for width in (128, 4096):
+        place = Path(mkdtemp(dir=folder))
+        dataset = {"name": "colored-digits", "model": {"name": "mlp", "width": width}}
+        dataset["train"] = {"steps": 100_000, "eval_every": 1}
+        command = study_command(place, {"datasets": [dataset], "save_every": 0.01})
+        fresh = watch(command, place, kill_at=4)
+        show(f"MLP of width {width}: first checkpoint", fresh.marks[0].cpu, fresh)
+        resumed = watch(command, place, kill_at=len(fresh.marks) + 1)
+        show(f"MLP of width {width}: restored after SIGKILL", resumed.marks[-1].cpu, resumed)
+    for runs in (40, 2000):
+        write_sweep(folder / f"sweep-{runs}", runs)
+        arguments = ["domainbed", f"sweep-{runs}", f"--out=from-sweep-{runs}"]
+        whole(f"import domainbed, {runs:,} runs × 18 checkpoints", "import", *arguments)
+    for rows in (1000, 100_000):
+        lines = (f"{random.random()},{random.random()}\n" for _ in range(rows))
+        (folder / "table.csv").write_text("id,ood\n" + "".join(lines))
+        arguments = ["table", "table.csv", "--id=id", "--ood=ood", f"--out=from-table-{rows}"]
+        whole(f"import table, {rows:,} rows", "import", *arguments)
+
+
+def write_sweep(folder, runs):
+    splits = [f"env{domain}_{part}_acc" for domain in range(4) for part in ("in", "out")]
+    for run in range(runs):
+        args = {"algorithm": "ERM", "dataset": "PACS", "test_envs": [run % 4], "seed": run}
+        args |= {"trial_seed": run // 4 % 2, "hparams_seed": run // 8}
+        fixed = {"args": args, "hparams": {"lr": random.random() / 100, "batch_size": 32}}
+        records = (
+            fixed | {"step": 300 * i} | {split: random.random() for split in splits}
+            for i in range(18)
+        )
+        (place := folder / str(run)).mkdir(parents=True)
+        (place / "results.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+        (place / "done").touch()
+
+
+def preparing(folder):
+    """From a dataset's files to rows that a model can train on. It imports torch, so it is last."""
+    import samples
+
+    from oodbench.engine.hardware import tune_process
+    from oodbench.engine.workload import forget_workloads, load_workload
+
+    tune_process()
+    linear, text = {"name": "linear"}, {"name": "transformers", "max_tokens": 300}
+    for name, sample, share, model in (
+        ("colored-mnist", "mnist", 1, linear),
+        ("rotated-mnist", "mnist", 1, linear),
+        ("pacs", "pacs", 0.1, linear),
+        ("civilcomments", "civilcomments", 0.05, text),
+    ):
+        for part in (share / 10, share):
+            data = Path(mkdtemp(dir=folder))
+            samples.WRITERS[sample][1](part, data, None)
+            os.environ["OODBENCH_CACHE"] = str(data / "cache")
+            arch = {"arch": str(data / "distilbert-base-uncased")} if model is text else {}
+            seconds = []
+            for _ in range(2):
+                forget_workloads()
+                began = time.process_time()
+                work = load_workload(
+                    {"dataset": {"name": name}, "model": model | arch}, (), data, 0
+                )
+                seconds.append(time.process_time() - began)
+            rows = sum(len(split.rows) for split in work.splits)
+            print(f"{name:16}{rows:8,} rows {seconds[0]:6.2f} s, and again {seconds[1]:.2f} s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (choices, commands, preparing)}
+    if set(sys.argv[1:]) - set(parts):
+        sys.exit(__doc__)
+    for name in (name for name in parts if name in (sys.argv[1:] or parts)):
+        with TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))
