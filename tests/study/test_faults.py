@@ -79,6 +79,20 @@ def test_a_trial_interrupted_again_and_again_ends_bit_for_bit_the_same(
     ]
 
 
+def test_a_driver_stopped_between_storing_and_tidying_leaves_no_beaten_weights(
+    tmp_path, monkeypatch
+):
+    search = ("algorithms=[{name='erm'}]", "search={name='random', trials=1}")
+    first = set(run_spec(tmp_path, SPEC, *search).glob("trials/*/w*"))
+    with monkeypatch.context() as patch:
+        patch.setattr("oodbench.study.recorder.Recorder._tidy", lambda *_: None)
+        run_spec(tmp_path, SPEC, *search, "search.trials=6")
+
+    [kept] = run_spec(tmp_path, SPEC, *search, "search.trials=6").glob("trials/*/*")
+
+    assert kept not in first
+
+
 def test_a_full_disk_stops_the_study_and_fails_no_trial(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         interrupt_after(patch, 15, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))

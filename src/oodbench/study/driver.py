@@ -82,9 +82,8 @@ class _Driver:
             ledger.restore(connection, self.lanes, self.folder)
         present = {path.name for path in self.folder.glob("trials/*")}
         for lane in self.lanes:
-            for trial in lane.trials.values():
-                if trial.status in FINISHED and trial.id in present:
-                    self.recorder.adopt(trial)
+            stored = (trial for trial in lane.trials.values() if trial.status in FINISHED)
+            self.recorder.adopt([trial for trial in stored if trial.id in present])
 
     def _loop(self, pool: Pool) -> None:
         if isinstance(pool, InlinePool):

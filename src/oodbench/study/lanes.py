@@ -94,7 +94,7 @@ class Lane:
         self.finished += status in FINISHED and trial.number < self.budget
         self._failures = self._failures + 1 if status == "failed" else 0
         self.stopped |= self._failures >= MAX_FAILURES_IN_A_ROW
-        if status == "done" and (self.best is None or self._rank(trial) < self._rank(self.best)):
+        if status == "done" and (self.best is None or self.rank(trial) < self.rank(self.best)):
             self.best = trial
 
     def kin(self, number: int) -> str:
@@ -127,7 +127,7 @@ class Lane:
             return 1 - trial.val_score
         return 1 - 1 / (1 + math.log1p(trial.val_score))  # an error of any size, into [0, 1)
 
-    def _rank(self, trial: Trial) -> tuple[float, int]:
+    def rank(self, trial: Trial) -> tuple[float, int]:
         """Order trials as the `id` rule does: best score first, then the last proposed."""
         if trial.val_score is None:
             return math.inf, -trial.number

@@ -72,12 +72,15 @@ class Recorder:
                 del self._cursors[trial_id]
                 self._tidy(cursor.trial)
 
-    def adopt(self, trial: Trial) -> None:
-        """Take over the folder of a trial that an earlier run stored."""
-        if (trial_folder(self.folder, trial.id) / JOURNAL).exists():
+    def adopt(self, trials: list[Trial]) -> None:
+        """Take over the folders of one lane's trials that an earlier run stored."""
+        untidy = [t for t in trials if (trial_folder(self.folder, t.id) / JOURNAL).exists()]
+        for trial in trials:
+            if trial not in untidy and (trial_folder(self.folder, trial.id) / WEIGHTS).exists():
+                rival = self._kept.get(trial.lane, trial)
+                self._kept[trial.lane] = min(trial, rival, key=trial.lane.rank)
+        for trial in untidy:
             self._tidy(trial)
-        elif trial is trial.lane.best:
-            self._kept[trial.lane] = trial
 
     def _tidy(self, trial: Trial) -> None:
         """Remove what a stored trial no longer needs, and the weights of one that it has beaten."""
