@@ -54,9 +54,9 @@ class CBMNIST(ShortcutMNIST):
         background = np.select([env == TEST, shuffled], [AT_TEST[digits], other], USUAL[digits])
         if self.grouping == "B":
             env = np.where(env == TEST, TEST, shuffled)
-        kept = (..., *[slice(None, None, cifar.SIDE // self.resolution)] * 2)
-        ink = np.pad(images, ((0, 0), (2, 2), (2, 2)))[kept][:, None]
-        scenes = np.rint(0.8 * self._scenes(raw)[kept]).astype(np.uint8)
+        stride = cifar.SIDE // self.resolution
+        ink = np.pad(images, ((0, 0), (2, 2), (2, 2)))[:, None, ::stride, ::stride]
+        scenes = np.rint(0.8 * self._scenes(raw)[:, :, ::stride, ::stride]).astype(np.uint8)
         pictures = scenes[background]
         np.minimum(pictures, 255 - ink, out=pictures)  # so that the sum stops at white
         pictures += ink

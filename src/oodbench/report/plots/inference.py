@@ -151,7 +151,7 @@ def _bars(
             top = np.nanmax([mean + std, seeds.ood_score.max()])
             text = f"{100 * mean:.1f}" if accuracy else f"{mean:.3g}"
             axes.annotate(text, (x, top), (0, 2), textcoords="offset points", ha="center", size=7)
-    slanted = {"rotation": 25, "ha": "right"} if max(map(len, names)) > 9 else {}
+    slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if max(map(len, names)) > 9 else {}
     axes.set_xticks(range(len(names)), names, **slanted)
     spare = max(0, 3 - len(names)) / 2 + 0.6
     axes.set_xlim(-spare, len(names) - 1 + spare)
