@@ -125,7 +125,10 @@ def compare(name: str, options: argparse.Namespace, device: dict, folder: Path) 
 
     sides = {"oodbench": Side.oodbench, "plain": Side.plain}
     if work.peer and (checkout := getattr(options, work.peer)):
-        sides[work.peer] = partial(getattr(Side, work.peer), checkout=checkout.resolve())
+        if work.share >= work.peer_share:
+            sides[work.peer] = partial(getattr(Side, work.peer), checkout=checkout.resolve())
+        else:
+            yield f"{work.peer} is left out: raise --scale to {work.peer_share:.1%} of the data."
     seconds = {}
     for side, run in sides.items():
         (folder / side).mkdir()

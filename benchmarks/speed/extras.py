@@ -16,9 +16,9 @@ from watching import JOURNALS, OODBENCH, query, study_command, watch
 from oodbench.registry import catalogue
 
 MODELS = {
-    "small MLP": ({"name": "mlp", "width": 128}, 500),
-    "2,048 features": ({"name": "mlp", "width": 2048, "depth": 1}, 100),
-    "ConvNet": ({"name": "convnet"}, 20),
+    "small MLP": ({"name": "mlp", "width": 128}, 300),
+    "2,048 features": ({"name": "mlp", "width": 2048, "depth": 1}, 40),
+    "ConvNet": ({"name": "convnet"}, 10),
 }
 TRAININGS = """
 SELECT trial_id, dataset, algorithm, optimizer, count(DISTINCT stage) AS stages

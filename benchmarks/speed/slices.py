@@ -33,6 +33,8 @@ class Slice:
     optimizer: str = "adam"
     peer: str | None = None
     peer_options: Mapping[str, Any] = field(default_factory=dict)
+    peer_share: float = 0
+    """The least `share` for the peer. DomainBed waits for ever on a domain smaller than a batch."""
 
 
 def colored_mnist(method: str, gpu: bool, scale: float) -> Slice:
@@ -54,6 +56,7 @@ def colored_mnist(method: str, gpu: bool, scale: float) -> Slice:
         periods=periods,
         warm_up=warm_up,
         peer="domainbed",
+        peer_share=64 / 18_666,
         peer_options={"dataset": "ColoredMNIST", "algorithm": method.upper(), "test_envs": 2}
         | {"hparams": {"irm_penalty_anneal_iters": irm.get("anneal")}},
     )
@@ -77,6 +80,7 @@ def pacs(gpu: bool, scale: float) -> Slice:
         periods=periods,
         warm_up=warm_up,
         peer="domainbed",
+        peer_share=32 / 1_336,
         peer_options={"dataset": "PACS", "algorithm": "ERM", "test_envs": 0}
         | {"hparams": {"resnet50_augmix": False, "freeze_bn": True}},
     )
