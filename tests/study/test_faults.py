@@ -205,7 +205,9 @@ def test_killing_the_driver_or_a_worker_at_random_moments_loses_and_doubles_noth
     driver, log = None, (tmp_path / "log").open("w")
 
     for kill in range(kills):
-        driver = driver or psutil.Popen(run, stderr=log, start_new_session=True)
+        driver = driver or psutil.Popen(
+            run, stderr=log, start_new_session=True, preexec_fn=hear_ctrl_c
+        )
         before = saved(out)
         wait_until(lambda before=before: saved(out) - before)
         time.sleep(rng.uniform(0, 0.5))
@@ -225,6 +227,10 @@ def test_killing_the_driver_or_a_worker_at_random_moments_loses_and_doubles_noth
     assert "Traceback" not in (tmp_path / "log").read_text()
     assert_same_results(out, calm)
     assert sorted(p.name for p in out.glob("*/*/*")) == ["weights.safetensors"] * 3
+
+
+def hear_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit it ignored
 
 
 def alive(process):

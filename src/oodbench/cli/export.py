@@ -26,10 +26,10 @@ def export(
 
     folder = study_folder(study)
     found = find_trial(folder, trial)
-    spec, *weights = export_trial(folder, found, out or folder / "export" / found.trial_id)
-    print(spec, *weights, sep="\n")
+    spec, *files = export_trial(folder, found, out or folder / "export" / found.trial_id)
+    print(spec, *files, sep="\n")
     rerun = f"oodbench run {shlex.quote(str(spec))}"
-    if weights:
+    if any(file.suffix == ".safetensors" for file in files):
         print(f"To rerun it: {rerun}", file=sys.stderr)
     elif found.status == "done":
         print(

@@ -12,3 +12,15 @@ def dask_setup(server: Any) -> None:
     if isinstance(server, Worker):
         # Ctrl-C reaches the whole process group. The driver decides what happens to workers.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+    else:
+        server.extensions["spans"] = _NoSpans()
+
+
+class _NoSpans:
+    """Stands in for Dask's record of workflows, which keeps several kB of every task for ever."""
+
+    def observe_tasks(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {}
+
+    def heartbeat(self, *args: Any) -> None:
+        pass

@@ -64,7 +64,7 @@ def rerun_spec(trial: pd.Series) -> dict[str, Any]:
 
 
 def export_trial(folder: Path, trial: pd.Series, out: Path) -> list[Path]:
-    """Write the spec, and the weights if the study kept them. Return the files written."""
+    """Write the spec, and the weights and tables that the study kept. Return the files written."""
     text = tomli_w.dumps(rerun_spec(trial))
     spec, kept = out / SPEC, trial_folder(folder, trial.trial_id) / WEIGHTS
     ours = spec.is_file() and spec.read_text("utf-8") == text
@@ -72,7 +72,8 @@ def export_trial(folder: Path, trial: pd.Series, out: Path) -> list[Path]:
         raise UserError(f"{out} already holds other files of those names. Name a new --out folder.")
     out.mkdir(parents=True, exist_ok=True)
     spec.write_text(text, "utf-8")
-    return [spec, shutil.copyfile(kept, out / WEIGHTS)] if kept.is_file() else [spec]
+    files = [*kept.parent.glob(WEIGHTS), *sorted(kept.parent.glob("*.parquet"))]
+    return [spec, *(shutil.copyfile(file, out / file.name) for file in files)]
 
 
 def _without_nulls(settings: dict[str, Any]) -> dict[str, Any]:
