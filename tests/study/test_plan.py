@@ -38,7 +38,7 @@ def test_a_probe_counts_the_stages_and_rows_that_the_trial_then_has(tmp_path):
     [cell] = load_study(tmp_path / "spec.toml", one).cells
     workload = load_workload(cell.params(), cell.held_out, tmp_path, 0)
 
-    cost = Probe(cell.params(), workload, 0, tmp_path, set()).measure()
+    cost = Probe(cell.params(), workload, 0, tmp_path, {}).measure()
 
     assert cost.stages == 2
     assert cost.weight_bytes == 4 * (4 * 8 + 8 + 8 * 2 + 2)

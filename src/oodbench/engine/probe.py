@@ -24,6 +24,8 @@ _ENOUGH_SECONDS = 0.15
 @dataclass
 class Cost:
     seconds: float = 0.0
+    shared_seconds: float = 0.0
+    """Of stages that another trial trains, and this one may have to wait for."""
     metric_rows: int = 0
     weight_bytes: int = 0
     stages: int = 0
@@ -32,7 +34,7 @@ class Cost:
 class Probe(Trainer):
     """Runs an algorithm's `fit` on stages that return untrained, and adds up what they would take.
 
-    `seen` holds the stages that other probes have counted, which a study would train only once.
+    `seen` holds the seconds of stages that other probes have counted. A study trains each once.
     """
 
     def __init__(
@@ -41,12 +43,13 @@ class Probe(Trainer):
         workload: Workload,
         seed: int,
         scratch: Path,
-        seen: set[Path],
+        seen: dict[Path, float],
     ) -> None:
         super().__init__(params, workload, seed, Journal(scratch), scratch, math.inf)
         self._workload, self._seen = workload, seen
         self._cost = Cost()
         self._probing = 0.0
+        self._predicted = False
         self._checkpoint: tuple[float, dict[str, Any]] | None = None
 
     def measure(self) -> Cost:
@@ -72,15 +75,20 @@ class Probe(Trainer):
         train, history = phase.train or self.settings, History()
         seconds, checkpoint = self._time_checkpoint(net)
         history.add(checkpoint, net, self.task.higher_is_better)
+        folder = self._folder(rows, phase, position)
+        if self._predicted and len(rows) < len(self._data):
+            rows = self._data  # an untrained network chose them, and a trained one may keep all
         total = train.total_steps(len(rows))
         checkpoints = sum(train.is_checkpoint(step, len(rows)) for step in range(total))
         self._cost.metric_rows += checkpoints * (1 + sum(map(len, checkpoint["metrics"].values())))
         self._cost.weight_bytes = sum(value.nbytes for value in history.last.values())
         self._cost.stages += 1
-        if (folder := self._folder(rows, phase, position)) not in self._seen:
-            self._seen.add(folder)
-            self._cost.seconds += checkpoints * seconds
-            self._cost.seconds += total * self._time_step(net, rows, phase, position)
+        if folder in self._seen:
+            self._cost.shared_seconds += self._seen[folder]
+        else:
+            training = total * self._time_step(net, rows, phase, position)
+            self._seen[folder] = training + checkpoints * seconds
+            self._cost.seconds += self._seen[folder]
         self._probing += time.perf_counter() - started
         return history
 
@@ -114,6 +122,7 @@ class Probe(Trainer):
         return self._checkpoint
 
     def _on_part(self, rows: Rows, compute: Callable[[Rows], Tensor]) -> Tensor:
+        self._predicted = True
         started = time.perf_counter()
         seconds, result = self._extrapolate([len(rows)], lambda cap: compute(_spread(rows, cap)))
         self._cost.seconds += seconds

@@ -1,5 +1,6 @@
 """What a study will cost, from a few measured steps of each kind of trial."""
 
+import math
 import resource
 import sys
 import time
@@ -59,7 +60,11 @@ def estimate(
     share = max(lanes, key=lambda lane: lane.budget).mean_share()
     seconds = {lane.cell.id: share * costs[_kind(lane.cell)].seconds for lane in lanes}
     work = sum(seconds[lane.cell.id] * lane.budget for lane in lanes) + _search_seconds(lanes)
-    longest = max(seconds[lane.cell.id] * -(-lane.budget // lane.runnable()) for lane in lanes)
+    longest = max(
+        (seconds[lane.cell.id] + costs[_kind(lane.cell)].shared_seconds)
+        * math.ceil(lane.budget / lane.runnable())
+        for lane in lanes
+    )
     kept = {"best": lambda lane: 1, "all": lambda lane: lane.budget, "none": lambda lane: 0}
     disk = sum(
         cost.metric_rows * _BYTES_PER_METRIC * lane.budget
@@ -95,7 +100,7 @@ def _measure_kinds(
         if lane.seed == lanes[0].seed:
             kinds[_kind(lane.cell)].append(lane)
     costs = {}
-    seen: set[Path] = set()
+    seen: dict[Path, float] = {}
     with TemporaryDirectory() as scratch:
         for kind, members in kinds.items():
             lane = sorted(members, key=lambda member: member.facts.train_rows)[len(members) // 2]
