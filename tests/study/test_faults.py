@@ -181,7 +181,7 @@ def test_killing_the_driver_or_a_worker_at_random_moments_loses_and_doubles_noth
     kills = int(os.environ.get("OODBENCH_KILLS", 4))
     changes = [
         "save_every=0.05",
-        f"search={{trials={max(6, kills)}, initial=3, parallel=2}}",
+        f"search={{trials={max(12, kills)}, initial=3, parallel=2}}",
         "algorithms=[{name='two-stage'}, {name='erm'}, {name='irm'}]",
         "datasets.0.train={steps=300, eval_every=50}",
     ]
