@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from oodbench.analysis.labels import groups
-from oodbench.analysis.selection import SPENT, planned_seeds, sign
+from oodbench.analysis.selection import planned_seeds, sign
 from oodbench.analysis.statistics import estimate
+from oodbench.store.journal import FINISHED
 from oodbench.store.results import LABELS, Results
 
 AVERAGE = "Avg"
@@ -32,7 +33,7 @@ def best(results: Results, winners: pd.DataFrame, ceilings: pd.DataFrame) -> pd.
     counts = pd.DataFrame(
         {
             "seeds": by_cell.size(),
-            "trials": trials.status.isin(SPENT).groupby(trials.cell_id).sum(),
+            "trials": trials.status.isin(FINISHED).groupby(trials.cell_id).sum(),
             "done": (trials.status == "done").groupby(trials.cell_id).sum(),
         },
         index=results.cells.index,

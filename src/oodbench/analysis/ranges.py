@@ -8,13 +8,13 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from oodbench.analysis.labels import PANEL, groups
-from oodbench.analysis.selection import SPENT
+from oodbench.store.journal import FINISHED
 from oodbench.store.results import Results
 
 
 def tried(results: Results) -> Iterator[tuple[str, str, Mapping[str, Any], pd.Series]]:
     """Yield each cell, searched key and range, with the value of each spent trial."""
-    spent = results.trials[results.trials.status.isin(SPENT)]
+    spent = results.trials[results.trials.status.isin(FINISHED)]
     for cell, trials in spent.groupby("cell_id", sort=False).groups.items():
         for key, span in results.cells.space[cell].items():
             values = pd.Series([results.settings[trial].get(key) for trial in trials], trials)
@@ -43,7 +43,7 @@ def histograms(results: Results, key: str, bins: int = 12) -> pd.DataFrame:
     """Count each cell's spent trials by a numeric setting, on bins shared within a panel."""
     trials = results.trials.assign(value=[settings.get(key) for settings in results.settings])
     numeric = trials.value.map(lambda value: type(value) in (int, float)).astype(bool)
-    trials = trials[trials.status.isin(SPENT) & numeric].astype({"value": float})
+    trials = trials[trials.status.isin(FINISHED) & numeric].astype({"value": float})
     rows = []
     for panel, part in groups(trials.dropna(subset="value"), PANEL):
         spaces = results.cells.space[part.cell_id.unique()]

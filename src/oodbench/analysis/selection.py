@@ -8,10 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oodbench.errors import UserError, suggest
+from oodbench.store.journal import FINISHED
 from oodbench.store.results import Results
-
-# Trials that have used up their share of the budget. A failed trial has tried nothing.
-SPENT = ("done", "diverged", "pruned")
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ def searches(results: Results, points: pd.DataFrame) -> Iterator[tuple[str, int,
 
     The first holds the trial itself, and the second the winner so far. -1 stands for none.
     """
-    spent = results.trials[results.trials.status.isin(SPENT)]
+    spent = results.trials[results.trials.status.isin(FINISHED)]
     positions = points.index.get_indexer(spent.index)
     merits = np.append(points.merit.to_numpy(), -np.inf)
     for (cell, seed), members in spent.groupby(["cell_id", "seed"], sort=False).indices.items():

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -44,6 +45,10 @@ class Hardware:
         if self.is_gpu:
             return torch.cuda.get_device_name(self.device)
         return f"cpu ({torch.get_num_threads()} threads)".replace("(1 threads", "(1 thread")
+
+    def own_randomness(self) -> AbstractContextManager[None]:
+        """Return a block whose draws leave torch's random state as it was."""
+        return torch.random.fork_rng([self.device] if self.is_gpu else [])
 
     def autocast(self) -> torch.autocast:
         enabled = self.precision != "fp32"

@@ -119,7 +119,7 @@ class Trainer:
         *earlier, last = (checkpoint["step"] for checkpoint in stage.history.checkpoints)
         yield last, net
         folder = self._folder(rows, phase, position)
-        with self._own_randomness(), FileLock(folder / "lock"):
+        with self.hardware.own_randomness(), FileLock(folder / "lock"):
             if not all((folder / f"{step}.pt").exists() for step in earlier):
                 again = self._stage(self._network(phase, position), rows, phase, position)
                 again.run(Observer(), folder / "again.pt", self._save_every, folder)
@@ -232,9 +232,6 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if self.hardware.is_gpu:
             torch.cuda.manual_seed(seed)
-
-    def _own_randomness(self) -> Any:
-        return torch.random.fork_rng([self.hardware.device] if self.hardware.is_gpu else [])
 
 
 def _equal(now: State, then: State) -> bool:

@@ -153,7 +153,7 @@ class Stage:
             norm.reset_running_stats()
             norm.momentum = None  # a plain mean
         tuned = Network(TunedFeatures(net.features, self.hardware), net.head)
-        with torch.random.fork_rng([self.hardware.device] if self.hardware.is_gpu else []):
+        with self.hardware.own_randomness():
             for batch in self.sampler.batches(range(_STATISTICS_BATCHES), self.hardware.device):
                 tuned(batch.x[: self.train.micro_batch or len(batch)])
 

@@ -2,8 +2,6 @@
 
 import json
 
-LABELS = ("dataset", "test_domain", "model", "algorithm", "optimizer", "variant")
-
 
 def describe_changes(then: str, now: str, shared_keys_only: bool = False) -> str:
     """Return an indented line for each key in which two JSON definitions differ."""

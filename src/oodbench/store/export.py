@@ -66,13 +66,13 @@ def rerun_spec(trial: pd.Series) -> dict[str, Any]:
 def export_trial(folder: Path, trial: pd.Series, out: Path) -> list[Path]:
     """Write the spec, and the weights and tables that the study kept. Return the files written."""
     text = tomli_w.dumps(rerun_spec(trial))
-    spec, kept = out / SPEC, trial_folder(folder, trial.trial_id) / WEIGHTS
+    spec, kept = out / SPEC, trial_folder(folder, trial.trial_id)
     ours = spec.is_file() and spec.read_text("utf-8") == text
     if not ours and (spec.exists() or (out / WEIGHTS).exists()):
         raise UserError(f"{out} already holds other files of those names. Name a new --out folder.")
     out.mkdir(parents=True, exist_ok=True)
     spec.write_text(text, "utf-8")
-    files = [*kept.parent.glob(WEIGHTS), *sorted(kept.parent.glob("*.parquet"))]
+    files = [*kept.glob(WEIGHTS), *sorted(kept.glob("*.parquet"))]
     return [spec, *(shutil.copyfile(file, out / file.name) for file in files)]
 
 

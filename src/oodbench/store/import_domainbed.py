@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from oodbench.errors import UserError
 from oodbench.store.importing import identifier, is_adaptive, save_import
-from oodbench.store.results import flatten
+from oodbench.store.results import LABELS, flatten
 
 # Classes, and domains in the order of DomainBed's indices and as its tables name them.
 _DATASETS = {
@@ -258,7 +258,7 @@ def _trial(run: _Run, cell: dict[str, Any], number: int) -> dict[str, Any]:
     }
     anneals = [value for key, value in run.hparams.items() if key.endswith("penalty_anneal_iters")]
     times = np.nan_to_num(run.logged.get("step_time", 0.0 * run.steps))
-    labels = ("cell_id", "dataset", "test_domain", "model", "algorithm", "optimizer", "variant")
+    labels = ("cell_id", *LABELS)
     return {label: cell[label] for label in labels} | {
         "trial_id": identifier(cell["cell_id"], run.args["trial_seed"], number),
         "seed": run.args["trial_seed"],

@@ -13,7 +13,7 @@ from typing import Any
 JOURNAL = "journal.jsonl"
 WEIGHTS = "weights.safetensors"
 FINISHED = ("done", "diverged", "pruned")
-"""Statuses that are results. A trial with another runs again."""
+"""Statuses that are results, and use up budget. A trial with another runs again."""
 
 Event = dict[str, Any]
 

@@ -9,8 +9,9 @@ from duckdb import DuckDBPyConnection
 
 from oodbench.errors import UserError
 from oodbench.store.database import reading, writing
-from oodbench.store.definitions import LABELS, describe_changes
+from oodbench.store.definitions import describe_changes
 from oodbench.store.journal import FINISHED, trial_folder
+from oodbench.store.results import LABELS
 
 _FINISHED = f"status IN {FINISHED}"
 _OUTCOMES = f"""

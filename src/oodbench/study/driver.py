@@ -92,9 +92,8 @@ class _Driver:
             slots = pool.slots()
             while len(self.running) < slots and self.queue.ready():
                 self._start(self.queue.pop(), pool)
-            self.queue.ready()
-            if not self.running:
-                time.sleep(0.2 if self.queue.ready() else 0)  # a cluster has sent no worker yet
+            if self.queue.ready() and not self.running:
+                time.sleep(0.2)  # a cluster has sent no worker yet
             for future in wait(self.running, timeout=0.5, return_when=FIRST_COMPLETED).done:
                 self._collect(self.running.pop(future), future, pool)
             self._tick()

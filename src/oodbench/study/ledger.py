@@ -13,8 +13,9 @@ from oodbench import registry
 from oodbench.errors import UserError
 from oodbench.spec import Study
 from oodbench.store import insert
-from oodbench.store.definitions import LABELS, describe_changes
+from oodbench.store.definitions import describe_changes
 from oodbench.store.journal import FINISHED
+from oodbench.store.results import LABELS
 from oodbench.study.lanes import Lane, Trial
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from oodbench.analysis.labels import count, groups
 from oodbench.analysis.ranges import position, tried, widest_gap
-from oodbench.analysis.selection import SPENT, planned_seeds, searches, take, unvalidated
+from oodbench.analysis.selection import planned_seeds, searches, take, unvalidated
 from oodbench.analysis.soundness.evidence import Evidence, Outcome, skipped
 from oodbench.analysis.statistics import spearman
+from oodbench.store.journal import FINISHED
 
 MAX_GAP = 0.5  # of a range
 EDGE = 0.1  # of a range
@@ -88,7 +89,7 @@ def _is_limit(span: Mapping[str, Any], end: str, integer: bool) -> bool:
 
 def equal_budgets(study: Evidence) -> Outcome:
     results, flaws, compared = study.results, [], []
-    spent = results.trials[results.trials.status.isin(SPENT)].groupby(["cell_id", "seed"]).size()
+    spent = results.trials[results.trials.status.isin(FINISHED)].groupby(["cell_id", "seed"]).size()
     planned = planned_seeds(results)
     for _, cells in groups(results.cells, ["dataset", "test_domain"]):
         seeds = sorted({seed for cell in cells.index for seed in planned[cell]})

@@ -29,10 +29,6 @@ MNIST = Source(
 )
 
 
-def fetch_mnist(raw: Path) -> None:
-    MNIST.ensure(raw)
-
-
 def read_mnist(raw: Path, part: str) -> tuple[NDArray, NDArray]:
     """Return the [n, 28, 28] bytes and [n] digits of "train" or "t10k"."""
     folder = raw / MNIST.folder
