@@ -9,8 +9,8 @@ from typing import get_args
 import pandas as pd
 import typer
 
-from oodbench import registry
 from oodbench.cli import app
+from oodbench.plugin import registry
 from oodbench.spec.describe import protocol_lines, settings_of
 
 PACKAGES = ("oodbench", "oodbench-optimizers")

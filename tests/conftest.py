@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from oodbench import registry
+from oodbench.plugin import registry
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads: results depend on the thread count
 

@@ -6,7 +6,7 @@ import pytest
 from harness import write_spec
 
 from oodbench.cluster.description import Slurm
-from oodbench.protocol import Train
+from oodbench.plugin.protocol import Train
 from oodbench.search import SearchSettings
 from oodbench.spec import Spec, load_study
 

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 from watching import OODBENCH, study_command, watch
 
-from oodbench.registry import catalogue
+from oodbench.plugin.registry import catalogue
 
 MODELS = {
     "small MLP": ({"name": "mlp", "width": 128}, 300),
@@ -26,7 +26,7 @@ MODELS = {
 def choices(folder):
     """Every algorithm with SGD, and ERM with every optimizer, against ERM with SGD."""
     from oodbench.engine.hardware import tune_process
-    from oodbench.engine.run import Trainer
+    from oodbench.engine.trainer.run import Trainer
     from oodbench.engine.workload import load_workload
     from oodbench.spec import load_study
     from oodbench.store.journal import Journal

@@ -55,7 +55,8 @@ def cost_per_image(files: list[Path]) -> None:
     import torchvision.transforms as T
     from PIL import Image
 
-    from oodbench.data.images import DOMAINBED, Images, Transform
+    from oodbench.data.images import Images
+    from oodbench.data.images.inputs import DOMAINBED, Transform
     from oodbench.engine.hardware import tune_process
 
     tune_process()

@@ -19,13 +19,13 @@ import samples
 import torch
 from torch import nn
 
-from oodbench import registry
 from oodbench.api import Risk, Rows, Train
-from oodbench.engine.evaluation import Evaluator
+from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware, tune_process
-from oodbench.engine.stage import Stage
-from oodbench.engine.tuning import place
+from oodbench.engine.trainer.evaluation import Evaluator
+from oodbench.engine.trainer.stage import Stage
 from oodbench.engine.workload import load_workload
+from oodbench.plugin import registry
 
 RESNET = {"name": "timm", "batch_norm": "frozen"}
 CASES = [  # dataset, its sample, held out, model, algorithm, rows per domain, steps

@@ -17,9 +17,9 @@ import torch
 from PIL import Image
 
 from oodbench.builtin.datasets.domainbed import PACS
-from oodbench.builtin.datasets.mnist import MNIST, read_mnist
-from oodbench.builtin.datasets.wilds_files import IDENTITIES
-from oodbench.builtin.datasets.wilds_text import CivilComments
+from oodbench.builtin.datasets.mnist.files import MNIST, read_mnist
+from oodbench.builtin.datasets.wilds.files import IDENTITIES
+from oodbench.builtin.datasets.wilds.text import CivilComments
 
 RNG = np.random.default_rng(0)
 COMMENTS = "all_data_with_identities.csv"

@@ -17,11 +17,11 @@ from rich.console import Console
 
 from oodbench.cli.options import data_folder
 from oodbench.cluster.pool import InlinePool
-from oodbench.errors import UserError
 from oodbench.spec import load_study
 from oodbench.store.journal import Journal
 from oodbench.study.display import Display
 from oodbench.study.driver import run_study
+from oodbench.util.errors import UserError
 
 STEPS, RANDOM_TRIALS = 271, 40
 TASKS = {

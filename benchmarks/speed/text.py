@@ -17,14 +17,14 @@ from pathlib import Path
 import torch
 from transformers import AutoTokenizer
 
-from oodbench import registry
 from oodbench.api import Risk, Train
 from oodbench.data.sampling import Sampler
-from oodbench.engine.evaluation import Evaluator
+from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware, tune_process
-from oodbench.engine.step import Stepper
-from oodbench.engine.tuning import place
+from oodbench.engine.trainer.evaluation import Evaluator
+from oodbench.engine.trainer.step import Stepper
 from oodbench.engine.workload import load_workload
+from oodbench.plugin import registry
 
 # WILDS scores 178,962 comments for every 269,038 that it trains on.
 SCORED_PER_TRAINED = 178_962 / 269_038

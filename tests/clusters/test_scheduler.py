@@ -10,7 +10,7 @@ from harness import assert_same_results, oodbench, run_spec, wait_until, with_to
 
 from oodbench.cluster.dask_pool import PRELOAD
 from oodbench.cluster.description import read_cluster
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 SPEC = with_toys("""
 search = { trials = 6, initial = 3, parallel = 2 }

@@ -8,7 +8,7 @@ import pytest
 from images import miniatures as pictures
 from text import miniatures as texts
 
-from oodbench import registry
+from oodbench.plugin import registry
 from oodbench.testing import check, probes
 
 SMALL = {"image_size": 32}

@@ -3,9 +3,9 @@ import torch
 from conformance import broken
 from typer.testing import CliRunner
 
-from oodbench import registry
 from oodbench.api import UserError
 from oodbench.cli import app
+from oodbench.plugin import registry
 from oodbench.testing import assert_conforms, check
 
 

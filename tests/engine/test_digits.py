@@ -3,7 +3,7 @@ import pytest
 import torch
 from harness import run_spec
 
-from oodbench.builtin.datasets.digits import ColoredMNIST, RotatedDigits, rotate
+from oodbench.builtin.datasets.mnist.digits import ColoredMNIST, RotatedDigits, rotate
 from oodbench.store import query
 
 

@@ -9,14 +9,14 @@ from harness import run_spec
 
 from oodbench.api import Rows, Train
 from oodbench.builtin.algorithms.irm import IRM
-from oodbench.builtin.datasets.digits import ColoredDigits
+from oodbench.builtin.datasets.mnist.digits import ColoredDigits
 from oodbench.builtin.models.small import ConvNet
 from oodbench.builtin.optimizers.adaptive import Adam
 from oodbench.data.sampling import Sampler
-from oodbench.engine import compiling
+from oodbench.engine.fast import compiling
+from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware
-from oodbench.engine.step import Stepper
-from oodbench.engine.tuning import place
+from oodbench.engine.trainer.step import Stepper
 from oodbench.store import query
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -103,7 +103,7 @@ def test_a_step_that_cannot_be_compiled_runs_eagerly(monkeypatch):
     def refuse(*arguments):
         raise RuntimeError("no compiler")
 
-    monkeypatch.setattr("oodbench.engine.compiling.compiled", refuse)
+    monkeypatch.setattr("oodbench.engine.fast.compiling.compiled", refuse)
     stepper, batches = stepper_and_batches(1e-2, compile=True)
     with pytest.warns(UserWarning, match="no compiler"):
         values = [stepper(batch) for batch in batches]

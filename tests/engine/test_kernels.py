@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from oodbench.engine.kernels import WinogradConvolution, use_cpu_kernels
+from oodbench.engine.fast.kernels import WinogradConvolution, use_cpu_kernels
 
 
 def results(layer, x):

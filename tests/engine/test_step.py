@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from oodbench import registry
 from oodbench.api import Batch, Binary, Classification, Network, Objective, Regression, Risk, Train
 from oodbench.builtin.algorithms.irm import IRM
 from oodbench.builtin.models.small import ConvNet
 from oodbench.builtin.optimizers.plain import SGD, Momentum
+from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware
-from oodbench.engine.step import Stepper
-from oodbench.engine.tuning import place
-from oodbench.errors import UserError
+from oodbench.engine.trainer.step import Stepper
+from oodbench.plugin import registry
+from oodbench.util.errors import UserError
 
 TASK = Classification(shape=(4,), outputs=3)
 TASKS = [TASK, Binary(shape=(4,)), Regression(shape=(4,))]

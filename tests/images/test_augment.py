@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from images.miniatures import batch, photograph
 from scipy.stats import ks_2samp
 
-from oodbench.data.augment import DOMAINBED, IMAGENET
-from oodbench.data.images import Images, Transform
+from oodbench.data.images import Images
+from oodbench.data.images.augment import DOMAINBED, IMAGENET
+from oodbench.data.images.inputs import Transform
 
 ADJUST = (TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation, TF.adjust_hue)
 

@@ -13,9 +13,9 @@ from images.miniatures import BENCHMARKS, write_benchmark, write_folders, write_
 from PIL import Image
 from typer.testing import CliRunner
 
-from oodbench import registry
 from oodbench.api import UserError
 from oodbench.cli import app
+from oodbench.plugin import registry
 from oodbench.spec import load_study
 from oodbench.store import query
 from oodbench.study.facts import gather_facts

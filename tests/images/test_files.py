@@ -14,9 +14,10 @@ from PIL import Image
 from oodbench.api import UserError
 from oodbench.builtin.datasets.image_folder import ImageFolder
 from oodbench.data import frozen
-from oodbench.data.augment import DOMAINBED, IMAGENET
-from oodbench.data.images import Images, Transform
-from oodbench.data.pictures import list_classes
+from oodbench.data.images import Images
+from oodbench.data.images.augment import DOMAINBED, IMAGENET
+from oodbench.data.images.inputs import Transform
+from oodbench.data.images.pictures import list_classes
 
 
 @pytest.fixture(autouse=True)

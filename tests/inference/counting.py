@@ -5,7 +5,7 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from oodbench.engine.stage import Stage
+from oodbench.engine.trainer.stage import Stage
 
 
 def logging_run(log, pause=0.0):
@@ -26,7 +26,7 @@ class TogetherPool(ProcessPoolExecutor):
 
     def __init__(self, workers, log):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["oodbench.trial", "torch._dynamo"])
+        context.set_forkserver_preload(["oodbench.engine.worker.trial", "torch._dynamo"])
         super().__init__(workers, context, _start, (log, context.Barrier(workers)))
         self.workers = workers
 

@@ -10,9 +10,9 @@ import pytest
 from harness import run_spec
 
 from oodbench.api import Rows, UserError
-from oodbench.builtin.datasets import cifar
-from oodbench.builtin.datasets.cbmnist import CBMNIST
-from oodbench.builtin.datasets.cmnist import CMNIST
+from oodbench.builtin.datasets.mnist import cifar
+from oodbench.builtin.datasets.mnist.cbmnist import CBMNIST
+from oodbench.builtin.datasets.mnist.cmnist import CMNIST
 from oodbench.store import query
 
 USUAL = np.array([8, 7, 5, 4, 0, 9, 1, 6, 3, 2])

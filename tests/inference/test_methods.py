@@ -14,8 +14,8 @@ from torch import nn
 from oodbench.api import Binary, Network, Rows, UserError
 from oodbench.builtin.algorithms.erm import ERM
 from oodbench.builtin.algorithms.inferred import EIIL, REIIL
-from oodbench.builtin.datasets.cmnist import CMNIST
-from oodbench.engine.stage import Stage
+from oodbench.builtin.datasets.mnist.cmnist import CMNIST
+from oodbench.engine.trainer.stage import Stage
 from oodbench.store import query
 
 CMNIST_SPEC = """

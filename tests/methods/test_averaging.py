@@ -4,8 +4,8 @@ from harness import run_spec
 from torch import nn
 
 from oodbench.api import Network, UserError
-from oodbench.builtin.datasets.digits import ColoredDigits
-from oodbench.engine.averaging import Average, Swad
+from oodbench.builtin.datasets.mnist.digits import ColoredDigits
+from oodbench.engine.trainer.averaging import Average, Swad
 from oodbench.store import query
 from oodbench.testing.probes import ProbeModel, probes
 from oodbench.testing.trials import Trial, sandbox

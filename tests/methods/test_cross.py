@@ -3,7 +3,7 @@
 import pytest
 from harness import run_spec
 
-from oodbench import registry
+from oodbench.plugin import registry
 from oodbench.store import query
 
 RATES = {

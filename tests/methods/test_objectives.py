@@ -17,7 +17,7 @@ from oodbench.builtin.algorithms.mixup import MixedRisk
 from oodbench.builtin.algorithms.vrex import VREx
 from oodbench.builtin.optimizers.plain import SGD, Momentum
 from oodbench.engine.hardware import Hardware
-from oodbench.engine.step import Stepper
+from oodbench.engine.trainer.step import Stepper
 
 SQUARED = Regression(shape=(1,))
 IDENTITY = Network(nn.Identity(), nn.Identity())

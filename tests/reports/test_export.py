@@ -5,8 +5,8 @@ from reports.studies import build, cli, rows_of, trial
 from safetensors.numpy import load_file
 
 import oodbench
-from oodbench.errors import UserError
 from oodbench.store import query
+from oodbench.util.errors import UserError
 
 SPEC = """
 name = "tiny"

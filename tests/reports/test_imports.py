@@ -4,7 +4,7 @@ import pytest
 from reports.studies import build, cli, rows_of, trial
 
 import oodbench
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 DOMAINBED = {
     "id": "ERM 98.0 ± 0.2 64.2 ± 0.8 74.1 ± 0.4 77.1 ± 0.2 78.3",

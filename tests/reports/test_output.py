@@ -15,11 +15,11 @@ from markdown_it import MarkdownIt
 from reports.studies import build, cli, sound_trials, trial
 
 import oodbench
-from oodbench.errors import UserError
 from oodbench.report.catalog import TABLES
 from oodbench.report.formats import render
 from oodbench.report.tables.comparison import finding
 from oodbench.report.view import NothingToShowError, Options, View
+from oodbench.util.errors import UserError
 
 PLOTS = ["probit", "scatter", "bins", "box", "budget", "curves", "histograms", "early-stopping"]
 ODD = ["_a$^$<b>50%", "=1+1</script>"]
@@ -157,7 +157,7 @@ def test_reporting_never_imports_torch_and_the_package_alone_not_pandas(odd_stud
 import sys, oodbench
 assert "pandas" not in sys.modules
 from oodbench.cli import app
-import oodbench.report.page, oodbench.store.export, oodbench.store.import_table
+import oodbench.report.page, oodbench.export.trial, oodbench.importers.table
 app(["report", "soundness", "--study", {str(odd_study)!r}], standalone_mode=False)
 assert "torch" not in sys.modules
 """

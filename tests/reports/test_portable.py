@@ -14,10 +14,10 @@ from reports.studies import build, cli, trial
 from text.miniatures import WORDS, save_model
 from torchvision.transforms import CenterCrop, Compose, Resize, ToTensor
 
-from oodbench import registry
 from oodbench.engine.workload import forget_workloads
-from oodbench.errors import UserError
+from oodbench.plugin import registry
 from oodbench.store import query
+from oodbench.util.errors import UserError
 
 TABLE = """
 search = { name = "random", trials = 2 }

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from reports.studies import build, cli, rows_of, trial
 
 import oodbench
-from oodbench.errors import UserError
 from oodbench.store import writing
+from oodbench.util.errors import UserError
 
 # Each rule picks another checkpoint, so its OOD score tells which.
 SEARCH = [

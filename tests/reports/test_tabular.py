@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oodbench.errors import UserError
-from oodbench.tabular import read_table, to_numbers
+from oodbench.data.tables.reading import read_table, to_numbers
+from oodbench.util.errors import UserError
 
 CLEAN = "name,score\nNA,0.5\nb,0.25\n"
 

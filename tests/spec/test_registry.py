@@ -2,13 +2,14 @@ import textwrap
 
 import pytest
 
-from oodbench import registry, versions
-from oodbench.errors import UserError
+from oodbench.plugin import registry, versions
 from oodbench.spec.describe import describe
+from oodbench.util.errors import UserError
 
 HOOK = """
 from oodbench import hookimpl
-from oodbench.api import Algorithm, Optimizer
+from oodbench.api import Algorithm
+from oodbench.api import Optimizer
 
 @hookimpl
 def oodbench_algorithms({arguments}):

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 from harness import with_toys, write_spec
 
-from oodbench.errors import UserError
 from oodbench.search import Choices, Range
 from oodbench.spec import load_study
+from oodbench.util.errors import UserError
 
 SPEC = """
 [[datasets]]

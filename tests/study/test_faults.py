@@ -20,9 +20,9 @@ from harness import (
 )
 
 from oodbench.cluster.pool import InlinePool
-from oodbench.engine.stage import Stage
-from oodbench.errors import UserError
+from oodbench.engine.trainer.stage import Stage
 from oodbench.store import query
+from oodbench.util.errors import UserError
 
 SPEC = with_toys("""
 save_every = 1e-9

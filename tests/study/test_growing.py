@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from oodbench.cli import app
 from oodbench.cluster.pool import InlinePool
-from oodbench.errors import UserError
 from oodbench.store import query
 from oodbench.store.merging import merge
 from oodbench.store.ownership import owning
+from oodbench.util.errors import UserError
 
 SPEC = with_toys("""
 search = { trials = 5, initial = 3, parallel = 2 }

@@ -6,9 +6,9 @@ from harness import assert_same_results, oodbench, run_spec, with_toys
 from typer.testing import CliRunner
 
 from oodbench.cli import app
-from oodbench.engine.stage import Stage
-from oodbench.errors import UserError
+from oodbench.engine.trainer.stage import Stage
 from oodbench.store import query
+from oodbench.util.errors import UserError
 
 SPEC = with_toys("""
 search = { name = "hyperband", trials = 9, parallel = 2 }

@@ -2,7 +2,7 @@ import json
 
 from harness import oodbench, run_spec, with_toys, write_spec
 
-from oodbench.engine.probe import Probe
+from oodbench.engine.trainer.timing import Probe
 from oodbench.engine.workload import load_workload
 from oodbench.spec import load_study
 from oodbench.store import query

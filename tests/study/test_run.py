@@ -5,8 +5,8 @@ import safetensors.torch
 import torch
 from harness import assert_same_results, oodbench, run_spec, with_toys, write_spec
 
-from oodbench.errors import UserError
 from oodbench.store import query
+from oodbench.util.errors import UserError
 
 SPEC = with_toys("""
 search = { trials = 9, initial = 3, parallel = 2 }

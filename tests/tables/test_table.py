@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 from text import miniatures
 
 from oodbench.api import Rows, UserError
-from oodbench.builtin.datasets.table import Table
-from oodbench.builtin.datasets.table_tasks import TableRegression
+from oodbench.builtin.datasets.table.dataset import Table
+from oodbench.builtin.datasets.table.tasks import TableRegression
 from oodbench.spec import load_study
 from oodbench.store import query
 

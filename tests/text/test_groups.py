@@ -10,7 +10,7 @@ from oodbench.builtin.datasets.groups import (
     GroupedRegression,
     with_empty_groups,
 )
-from oodbench.metrics import group_means
+from oodbench.metrics.groups import group_means
 
 NAMES = ("a", "b", "c")
 

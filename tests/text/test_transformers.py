@@ -15,7 +15,7 @@ from oodbench.api import Classification, UserError
 from oodbench.builtin.models import hub
 from oodbench.builtin.models.text import Transformers
 from oodbench.data.text import Texts
-from oodbench.data.tokens import plan_passes
+from oodbench.data.text.tokens import plan_passes
 from oodbench.store import query
 
 TASK = Classification(shape=(), outputs=3)

@@ -10,8 +10,8 @@ from harness import run_spec
 from text import miniatures
 
 from oodbench.api import Rows, Train, UserError
-from oodbench.builtin.datasets import wilds_files
-from oodbench.builtin.datasets.wilds_text import Amazon, CivilComments
+from oodbench.builtin.datasets.wilds import files as wilds_files
+from oodbench.builtin.datasets.wilds.text import Amazon, CivilComments
 from oodbench.data.sampling import Sampler
 from oodbench.spec import load_study
 from oodbench.store import query

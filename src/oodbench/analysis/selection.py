@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oodbench.analysis.labels import partition
-from oodbench.errors import UserError, suggest
 from oodbench.store.journal import FINISHED
 from oodbench.store.results import Results
+from oodbench.util.errors import UserError, suggest
 
 
 @dataclass(frozen=True)

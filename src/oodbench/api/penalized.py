@@ -13,8 +13,8 @@ from oodbench.api.plugins import Algorithm, Phase, Run
 from oodbench.api.tasks import Task
 from oodbench.data.batch import Batch
 from oodbench.data.rows import Rows
-from oodbench.errors import UserError
-from oodbench.settings import Search, Steps
+from oodbench.plugin.settings import Search, Steps
+from oodbench.util.errors import UserError
 
 
 class Penalized(Algorithm):

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from oodbench.api.network import Network, State
 from oodbench.api.objectives import Objective
 from oodbench.api.tasks import Task
+from oodbench.data.fetch.sources import Source
 from oodbench.data.inputs import Inputs
 from oodbench.data.rows import Rows
-from oodbench.data.sources import Source
 from oodbench.data.splits import Split
-from oodbench.errors import UserError
-from oodbench.protocol import Protocol, Train
-from oodbench.settings import Plugin
+from oodbench.plugin.protocol import Protocol, Train
+from oodbench.plugin.settings import Plugin
+from oodbench.util.errors import UserError
 
 
 class Dataset(Plugin):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from oodbench.api.network import Network
 from oodbench.data.rows import Rows
-from oodbench.metrics import top_share
+from oodbench.metrics.groups import top_share
 
 Metrics = dict[str, dict[str, float]]
 """Values by split, then by metric."""

@@ -21,7 +21,7 @@ from oodbench.cli import (
     sql,
     status,
 )
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 app = typer.Typer(
     help="With equal tuning effort, which training choice generalises best under shift?",

@@ -11,7 +11,7 @@ from oodbench.cli.options import (
     load_plugin_files,
     plugin_names,
 )
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 app = typer.Typer()
 
@@ -32,7 +32,7 @@ def check(
     files: PluginOption = None,
 ) -> None:
     """Test a plugin: it learns, repeats, resumes, and each setting has an effect."""
-    from oodbench import registry
+    from oodbench.plugin import registry
     from oodbench.spec.file import with_overrides
 
     load_plugin_files(files)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from oodbench.cli.options import DataOption, Format, FormatOption, data_folder, plugin_names
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 if TYPE_CHECKING:
     from oodbench.api import Dataset, Source
@@ -119,7 +119,7 @@ def show(
     overrides: SetOption = None,
 ) -> None:
     """Draw sample inputs from each domain of an image dataset."""
-    from oodbench.data.gallery import save_gallery
+    from oodbench.cli.gallery import save_gallery
 
     if out and out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UserError(f"--out {out} must end in .png, .pdf or .svg.")
@@ -155,11 +155,11 @@ def _datasets(name: str, overrides: Sequence[str]) -> dict[str, "Dataset"]:
     """Return the dataset of this name, or a spec's different datasets, by label."""
     from pydantic import ValidationError
 
-    from oodbench import registry
+    from oodbench.plugin import registry
     from oodbench.spec import load_study
     from oodbench.spec.entries import Resolver
     from oodbench.spec.file import with_overrides
-    from oodbench.tomlfile import reason
+    from oodbench.util.tomlfile import reason
 
     if not name.endswith(".toml"):
         registry.find("dataset", name)
@@ -186,7 +186,7 @@ def _sources(datasets: Iterable["Dataset"]) -> list["Source"]:
 
 def _part(name: str) -> "Source | None":
     """Return the files of this name, such as "mnist", which are no dataset by themselves."""
-    from oodbench import registry
+    from oodbench.plugin import registry
 
     known = registry.catalogue().entries["dataset"]
     if name in known or name.endswith(".toml"):

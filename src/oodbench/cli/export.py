@@ -17,7 +17,7 @@ from oodbench.cli.options import (
     load_plugin_files,
     study_folder,
 )
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,8 +50,8 @@ def export(
     optimizer: Names = None,
 ) -> None:
     """Write a trial's model for plain PyTorch, its weights, and a spec that reruns it alone."""
+    from oodbench.export.trial import PROGRAM, export_trial, find_trial, relocated
     from oodbench.report.view import Options
-    from oodbench.store.export import PROGRAM, export_trial, find_trial, relocated
 
     load_plugin_files(files)
     folder = study_folder(study)
@@ -106,7 +106,7 @@ def _best(folder: Path, among: "Options") -> str:
 
 
 def _portable(trial: "pd.Series", raw: Path, out: Path) -> list[Path]:
-    from oodbench.engine.portable import write_portable
+    from oodbench.export.portable import write_portable
 
     params, held_out = json.loads(trial.params), list(trial.held_out)
     return write_portable(params, held_out, int(trial.seed), trial.fingerprint, raw, out)

@@ -36,7 +36,7 @@ def domainbed(
     ] = False,
 ) -> None:
     """Import a DomainBed sweep."""
-    from oodbench.store.import_domainbed import import_domainbed
+    from oodbench.importers.domainbed import import_domainbed
 
     _announce(out, import_domainbed(folder, out, include_unfinished))
 
@@ -63,7 +63,7 @@ def table(
     step: Annotated[str | None, _column("steps, if rows are checkpoints")] = None,
 ) -> None:
     """Import a table with an ID and an OOD score in each row."""
-    from oodbench.store.import_table import import_table
+    from oodbench.importers.table import import_table
 
     columns = {"id": id, "ood": ood, "seed": seed, "trial": trial, "step": step, "model": model}
     columns |= {"dataset": dataset, "test_domain": test_domain}

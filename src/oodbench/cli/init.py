@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from oodbench.cli.options import PluginOption, load_plugin_files
-from oodbench.errors import UserError, suggest
+from oodbench.util.errors import UserError, suggest
 
 app = typer.Typer()
 

@@ -54,13 +54,13 @@ PluginOption = Annotated[
 
 
 def plugin_names(*kinds: str) -> list[str]:
-    from oodbench import registry
+    from oodbench.plugin import registry
 
     return [name for kind in kinds or registry.KINDS for name in registry.catalogue().entries[kind]]
 
 
 def load_plugin_files(option: list[Path] | None) -> None:
-    from oodbench import registry
+    from oodbench.plugin import registry
 
     for file in option or ():
         registry.add_file(file)

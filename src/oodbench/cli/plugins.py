@@ -13,7 +13,7 @@ app = typer.Typer()
 @app.command()
 def plugins(files: PluginOption = None) -> None:
     """List the installed datasets, models, optimizers and algorithms."""
-    from oodbench import registry
+    from oodbench.plugin import registry
 
     load_plugin_files(files)
     found = registry.catalogue()

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oodbench.cli.options import Format, Names, StudyOption, study_folder
-from oodbench.errors import UserError, suggest
 from oodbench.report.catalog import PLOTS, TABLES, find
+from oodbench.util.errors import UserError, suggest
 
 if TYPE_CHECKING:
     from oodbench.report.view import View

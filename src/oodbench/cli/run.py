@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from oodbench.cli.options import DataOption, SetOption, SpecArgument, WorkersOption, data_folder
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 if TYPE_CHECKING:
     from oodbench.study.driver import PoolFactory

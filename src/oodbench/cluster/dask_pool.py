@@ -11,7 +11,7 @@ from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster, 
 
 from oodbench.cluster.forking import START_METHOD
 from oodbench.cluster.pool import WorkerLostError, WorkerUnfitError
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 PRELOAD = "oodbench.cluster.preload"
 CONFIG = {

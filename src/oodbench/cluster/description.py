@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from oodbench.errors import UserError
-from oodbench.settings import Settings
-from oodbench.tomlfile import read_toml, validate
+from oodbench.plugin.settings import Settings
+from oodbench.util.errors import UserError
+from oodbench.util.tomlfile import read_toml, validate
 
 _Word = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
 _Line = Annotated[str, Field(pattern=r"^[^\n\r]+$")]

@@ -19,7 +19,9 @@ def warming_up() -> Iterator[None]:
         yield
         return
     # torch.optim imports torch._dynamo on first use.
-    multiprocessing.set_forkserver_preload(["distributed", "oodbench.trial", "torch._dynamo"])
+    multiprocessing.set_forkserver_preload(
+        ["distributed", "oodbench.engine.worker.trial", "torch._dynamo"]
+    )
     multiprocessing.resource_tracker.ensure_running()
     others = set(psutil.Process().children())
     # Ctrl-C reaches the whole process group, and a signal ignored now stays so in the child.

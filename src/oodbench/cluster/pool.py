@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 
 class WorkerLostError(Exception):

@@ -7,7 +7,7 @@ from distributed import Client, Security
 
 from oodbench.cluster.dask_pool import DaskPool
 from oodbench.cluster.description import Scheduler
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 
 @contextmanager

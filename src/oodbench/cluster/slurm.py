@@ -20,7 +20,7 @@ from oodbench.cluster.dask_pool import CONFIG, PRELOAD, DaskPool, private_cluste
 from oodbench.cluster.description import Slurm
 from oodbench.cluster.local import THREAD_VARIABLES
 from oodbench.cluster.pool import fixed_threads
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 _POLL_SECONDS = 15.0
 _MAX_STILLBORN = 3

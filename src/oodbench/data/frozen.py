@@ -13,7 +13,7 @@ from oodbench.data.cache import cached
 from oodbench.data.inputs import Array, Inputs
 from oodbench.data.progress import progress
 from oodbench.data.sampling import ahead
-from oodbench.hashing import digest
+from oodbench.util.hashing import digest
 
 _LARGEST_RESIDENT = 2**28
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oodbench.hashing import digest
+from oodbench.util.hashing import digest
 
 
 class Inputs(ABC):

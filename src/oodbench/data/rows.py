@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oodbench.data.inputs import Array, Inputs
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)

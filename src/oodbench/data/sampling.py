@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from oodbench.data.batch import Batch
 from oodbench.data.rows import Rows
-from oodbench.protocol import Train
+from oodbench.plugin.protocol import Train
 
 T = TypeVar("T")
 U = TypeVar("U")

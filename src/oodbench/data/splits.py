@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from oodbench.data.rows import Rows
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 Role = Literal["train", "val", "test", "oracle", "extra"]
 

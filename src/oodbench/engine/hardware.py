@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from oodbench.cluster.pool import fixed_threads
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

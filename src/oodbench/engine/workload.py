@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from oodbench import registry
 from oodbench.api import Inputs, Rows, Split, Task
 from oodbench.data.splits import Role
-from oodbench.errors import UserError
-from oodbench.hashing import derive_seed, digest
+from oodbench.plugin import registry
+from oodbench.util.errors import UserError
+from oodbench.util.hashing import derive_seed, digest
 
 _KEPT = 5  # trials cycle through the seeds, and few studies have more
 _WHEN_HELD_OUT: dict[Role, Role] = {"train": "test", "val": "oracle"}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from oodbench.errors import UserError, suggest
+from oodbench.util.errors import UserError, suggest
 
 # The page shows them in this order, leaving out any that raises `NothingToShowError`.
 TABLES = {

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from oodbench.errors import UserError
 from oodbench.report.formats import render
 from oodbench.report.plots import IMAGE_FORMATS, Plot
 from oodbench.report.view import View
+from oodbench.util.errors import UserError
 
 
 def plot_data(view: View, plot: Plot) -> pd.DataFrame:

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from rich.cells import cell_len
 
-from oodbench.errors import UserError, suggest
 from oodbench.report.latex import latex
+from oodbench.util.errors import UserError, suggest
 
 DATA_FORMATS = ("csv", "json")
 

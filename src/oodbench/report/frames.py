@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from oodbench.errors import UserError, suggest
 from oodbench.report.tables import make_table
 from oodbench.report.view import Options, View
 from oodbench.store import find_study
 from oodbench.store.sql import run_sql
+from oodbench.util.errors import UserError, suggest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

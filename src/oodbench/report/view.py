@@ -18,8 +18,8 @@ from oodbench.analysis.selection import (
 )
 from oodbench.analysis.shape import with_probits
 from oodbench.analysis.soundness.evidence import Evidence
-from oodbench.errors import UserError, suggest
 from oodbench.store.results import Results, load_results
+from oodbench.util.errors import UserError, suggest
 
 
 class NothingToShowError(UserError):

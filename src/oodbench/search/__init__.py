@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from oodbench.plugin.settings import Settings
 from oodbench.search.sampling import RandomSearch
 from oodbench.search.space import FULL, Choices, Range, Space, count_points
-from oodbench.settings import Settings
 
 __all__ = ["FULL", "Choices", "RandomSearch", "Range", "SearchSettings", "Space", "count_points"]
 

@@ -3,8 +3,8 @@
 import random
 from typing import Any
 
-from oodbench.hashing import derive_seed, digest
 from oodbench.search.space import Space
+from oodbench.util.hashing import derive_seed, digest
 
 
 class RandomSearch:

@@ -3,5 +3,6 @@
 from oodbench.spec.cells import Cell
 from oodbench.spec.file import Spec
 from oodbench.spec.planning import Study, load_study
+from oodbench.spec.trial import PluginSpec, TrialSpec
 
-__all__ = ["Cell", "Spec", "Study", "load_study"]
+__all__ = ["Cell", "PluginSpec", "Spec", "Study", "TrialSpec", "load_study"]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from oodbench.hashing import digest
+from oodbench.plugin.settings import Search, Steps
 from oodbench.search import Choices, Range, SearchSettings, Space
-from oodbench.settings import Search, Steps
 from oodbench.spec.entries import Setting
+from oodbench.spec.trial import TrialSpec
+from oodbench.util.hashing import digest
 
 Params = dict[str, dict[str, Any]]
 """A trial's settings under "dataset", "model", "train", "optimizer" and "algorithm"."""
@@ -95,6 +96,16 @@ class Cell:
                 node = node.setdefault(parent, {})
             node[name] = value
         return params
+
+    def trial(
+        self, values: Mapping[str, Any] | None = None, seed: int = 0, steps: int | None = None
+    ) -> TrialSpec:
+        return TrialSpec.from_params(self.params(values, steps), held_out=self.held_out, seed=seed)
+
+    @property
+    def grid(self) -> dict[str, Any]:
+        """The value that each setting with a grid has in this cell."""
+        return {key: s.values[0].written for key, s in self.settings.items() if s.grid}
 
     def trial_id(self, seed: int, number: int, values: Mapping[str, Any]) -> str:
         return digest(self.id, seed, number, values)

@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from oodbench import registry
-from oodbench.protocol import Train
-from oodbench.settings import OnlyWith, Plugin, Search, Settings, Steps
+from oodbench.plugin import registry
+from oodbench.plugin.protocol import Train
+from oodbench.plugin.settings import OnlyWith, Plugin, Search, Settings, Steps
 
 
 class Described(NamedTuple):

@@ -9,10 +9,10 @@ from typing import Annotated, Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from oodbench import registry
-from oodbench.errors import UserError, suggest
-from oodbench.settings import FolderOrName, Search, Settings
-from oodbench.tomlfile import reason
+from oodbench.plugin import registry
+from oodbench.plugin.settings import FolderOrName, Search, Settings
+from oodbench.util.errors import UserError, suggest
+from oodbench.util.tomlfile import reason
 
 DATASET_KEYS = ("label", "test", "model", "train", "optimizers", "algorithms")
 """What a dataset's entry holds besides its plugin's settings."""

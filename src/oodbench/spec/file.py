@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from oodbench.errors import UserError, suggest
+from oodbench.plugin.settings import Settings
 from oodbench.search import SearchSettings
-from oodbench.settings import Settings
-from oodbench.tomlfile import read_toml, validate
+from oodbench.util.errors import UserError, suggest
+from oodbench.util.tomlfile import read_toml, validate
 
 Entries = Annotated[list[dict[str, Any]], Field(min_length=1)]
 

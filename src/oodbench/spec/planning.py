@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from oodbench import registry
-from oodbench.errors import UserError, suggest
-from oodbench.protocol import Protocol, Train
+from oodbench.plugin import registry
+from oodbench.plugin.protocol import Protocol, Train
 from oodbench.spec.cells import Cell
 from oodbench.spec.entries import DATASET_KEYS, Resolver, Setting, as_entry
 from oodbench.spec.file import Spec, read_spec
-from oodbench.tomlfile import reason
+from oodbench.util.errors import UserError, suggest
+from oodbench.util.tomlfile import reason
 
 MAX_CELLS = 20_000
 MAX_TRIALS = 2_000_000

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from oodbench import registry
-from oodbench.errors import UserError
-from oodbench.protocol import Train
-from oodbench.settings import Settings
+from oodbench.plugin import registry
+from oodbench.plugin.protocol import Train
+from oodbench.plugin.settings import Settings
 from oodbench.spec.entries import adapter, leaf_types
 from oodbench.spec.file import Spec
+from oodbench.util.errors import UserError
 
 Schema = dict[str, Any]
 

@@ -12,7 +12,7 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 DATABASE = "results.duckdb"
 FORMAT_VERSION = 1

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from oodbench.errors import UserError
 from oodbench.store.database import reading, writing
 from oodbench.store.definitions import describe_changes
 from oodbench.store.journal import FINISHED, trial_folder
 from oodbench.store.results import LABELS
+from oodbench.util.errors import UserError
 
 _FINISHED = f"status IN {FINISHED}"
 _OUTCOMES = f"""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from oodbench.errors import UserError
+from oodbench.util.errors import UserError
 
 _LOCK = "driver.lock"
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from oodbench.errors import UserError, suggest
 from oodbench.store.database import reading
+from oodbench.util.errors import UserError, suggest
 
 LABELS = ["dataset", "test_domain", "model", "algorithm", "optimizer", "variant"]
 

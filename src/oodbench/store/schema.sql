@@ -1,5 +1,5 @@
 -- Facts about the whole study: format_version, name, select (the default rule), plugins (files),
--- accepted_edits (hashes of plugins' code).
+-- accepted_edits (hashes of plugins' code), compare (the spec's question, as JSON).
 CREATE TABLE study (key VARCHAR PRIMARY KEY, value VARCHAR);
 
 CREATE TABLE cells (
@@ -20,12 +20,31 @@ CREATE TABLE cells (
     val_metric VARCHAR,
     id_metric VARCHAR,
     ood_metric VARCHAR,
-    higher_is_better BOOLEAN NOT NULL DEFAULT true,
+    higher_is_better BOOLEAN NOT NULL DEFAULT true, -- of the OOD score
     classes INTEGER,                        -- NULL for regression
     data_id VARCHAR,                        -- the same for cells that must read the same data
     data_fingerprint VARCHAR,               -- of that data, as split for seed 0
     space JSON,                             -- {"optimizer.lr": {"low", "high", "log"} or {"choices"}}
-    definition JSON                         -- all that decides its trials, by dotted key
+    definition JSON,                        -- all that decides its trials, by dotted key
+    grid JSON NOT NULL DEFAULT '{}',        -- the grid point's values: {"train.batch_size": 192}
+    score_splits JSON,                      -- {"val", "id", "ood"}: the splits that each score averages
+    select_before_penalty BOOLEAN NOT NULL DEFAULT false, -- steps before penalty_from may be selected
+    unlabeled BOOLEAN NOT NULL DEFAULT false -- algorithms may see unscored inputs of the held-out domain
+);
+
+-- How to read a cell's metrics. One that is not listed reads as the cell's OOD score does.
+CREATE TABLE measures (
+    cell_id VARCHAR NOT NULL,
+    metric VARCHAR NOT NULL,
+    higher_is_better BOOLEAN NOT NULL,
+    unit VARCHAR NOT NULL                   -- 'share' lies in [0, 1] and is shown in percent
+);
+
+-- What was noticed before training, and belongs beside the results.
+CREATE TABLE notes (
+    cell_id VARCHAR,                        -- NULL for a cell that was left out
+    kind VARCHAR NOT NULL,                  -- such as 'unseen-classes', 'repeated-rows' or 'left-out'
+    message VARCHAR NOT NULL
 );
 
 CREATE TABLE splits (
@@ -60,7 +79,10 @@ CREATE TABLE trials (
     versions JSON,
     device VARCHAR,
     "precision" VARCHAR,
-    error VARCHAR
+    error VARCHAR,
+    updates BIGINT,                         -- optimizer steps of all its stages, shared ones included
+    gradients BIGINT,                       -- backward passes over a batch that those steps took
+    micro_batch INTEGER                     -- rows a pass, if memory forced fewer than the spec's
 );
 
 -- Step n is the model after update n, counting from 0.
@@ -82,7 +104,27 @@ CREATE TABLE scores (
     id_score DOUBLE,
     ood_score DOUBLE,
     train_score DOUBLE,
-    oracle_score DOUBLE                     -- on the held-out domain's own validation part
+    oracle_score DOUBLE,                    -- on the held-out domain's own validation part
+    -- The first two again, on each half of the validation rows: select on one, and score the other.
+    -- NULL where the ID score has rows of its own.
+    val_score_a DOUBLE,
+    val_score_b DOUBLE,
+    id_score_a DOUBLE,
+    id_score_b DOUBLE
+);
+
+-- Each test row under the selected checkpoint of each search's best trial.
+CREATE TABLE predictions (
+    trial_id VARCHAR NOT NULL,
+    step BIGINT NOT NULL,
+    split VARCHAR NOT NULL,
+    "row" BIGINT NOT NULL,                  -- its position in the dataset, whatever the seed
+    target DOUBLE,                          -- a class's number, or a value
+    prediction DOUBLE,
+    confidence FLOAT,                       -- the probability of the predicted class
+    score DOUBLE,                           -- 1 if right and 0 if wrong, or the squared error
+    entity BIGINT,                          -- rows of one patient or user share it
+    "group" BIGINT                          -- its position among the groups, if they do not overlap
 );
 
 CREATE VIEW checkpoints AS

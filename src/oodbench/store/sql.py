@@ -5,8 +5,8 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
-from oodbench.errors import UserError
 from oodbench.store.database import reading
+from oodbench.util.errors import UserError
 
 
 def run_sql(folder: Path, sql: str) -> pd.DataFrame:

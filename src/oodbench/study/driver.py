@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from oodbench.cluster.pool import Demand, InlinePool, Pool, WorkerLostError, WorkerUnfitError
-from oodbench.errors import UserError
-from oodbench.files import is_disk_full
+from oodbench.engine.worker.trial import Job, run_trial
 from oodbench.spec import Study
 from oodbench.store import DATABASE, StoreBusyError, reading, writing
 from oodbench.store.journal import FINISHED, Journal, trial_folder
@@ -24,7 +23,8 @@ from oodbench.study.lanes import Lane, Trial
 from oodbench.study.preparing import demand, prepare_lanes
 from oodbench.study.queue import Queue
 from oodbench.study.recorder import Recorder
-from oodbench.trial import Job, run_trial
+from oodbench.util.errors import UserError
+from oodbench.util.files import is_disk_full
 
 MAX_DEATHS = 3
 _FLUSH_SECONDS = 2.0

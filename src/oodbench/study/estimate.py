@@ -15,10 +15,10 @@ from typing import Any
 import psutil
 import torch
 
-from oodbench import registry
 from oodbench.engine.hardware import tune_process
-from oodbench.engine.probe import Cost, Probe
+from oodbench.engine.trainer.timing import Cost, Probe
 from oodbench.engine.workload import load_workload
+from oodbench.plugin import registry
 from oodbench.search import RandomSearch
 from oodbench.spec import Cell, Study
 from oodbench.study.lanes import Lane, Trial

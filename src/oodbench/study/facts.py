@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from oodbench import registry
 from oodbench.analysis.labels import some
 from oodbench.api import Task, Train
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.workload import Workload, fingerprint, forget_workloads, load_workload
-from oodbench.errors import UserError
-from oodbench.metrics import top_share
+from oodbench.metrics.groups import top_share
+from oodbench.plugin import registry
 from oodbench.search import Choices, Space
 from oodbench.spec import Cell, Study
+from oodbench.util.errors import UserError
 
 _SMALL_WEIGHTS = 2_000_000
 _SMALL_BATCH = 2**19

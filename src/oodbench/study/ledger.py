@@ -9,15 +9,15 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from oodbench import registry
-from oodbench.errors import UserError
+from oodbench.plugin import registry
+from oodbench.plugin.versions import editable, is_edit
 from oodbench.spec import Study
 from oodbench.store import insert
 from oodbench.store.definitions import describe_changes
 from oodbench.store.journal import FINISHED
 from oodbench.store.results import LABELS
 from oodbench.study.lanes import Lane, Trial
-from oodbench.versions import editable, is_edit
+from oodbench.util.errors import UserError
 
 
 def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path) -> None:

@@ -2,12 +2,12 @@
 
 from collections import deque
 
-from oodbench.errors import UserError
 from oodbench.search import FULL, count_points
 from oodbench.search.hyperband import Hyperband, Request
 from oodbench.spec import Cell
 from oodbench.study.facts import Facts
 from oodbench.study.lanes import Lane, Trial
+from oodbench.util.errors import UserError
 
 
 class HyperbandLane(Lane):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from oodbench import registry
+from oodbench.plugin import registry
 from oodbench.testing.datasets import check_dataset
 from oodbench.testing.findings import Finding
 from oodbench.testing.methods import check_method

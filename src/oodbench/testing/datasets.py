@@ -12,8 +12,6 @@ import torch
 
 from oodbench.api import Array, Dataset, Rows, Split, Task
 from oodbench.engine.workload import Workload, load_workload
-from oodbench.errors import UserError
-from oodbench.hashing import digest
 from oodbench.testing.effects import check_effects
 from oodbench.testing.findings import (
     DETERMINISTIC,
@@ -29,6 +27,8 @@ from oodbench.testing.findings import (
 )
 from oodbench.testing.subject import Changes, Subject
 from oodbench.testing.trials import PROBE_MODEL, Trial, check_repeats, unrepeatable
+from oodbench.util.errors import UserError
+from oodbench.util.hashing import digest
 
 _FITTED, _UNSEEN, _SCORED = 1024, 512, 16  # rows
 _ENOUGH_UNSEEN = 100

@@ -7,12 +7,12 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from oodbench import registry
-from oodbench.engine.evaluation import DivergedError
-from oodbench.errors import UserError
-from oodbench.settings import NoEffect, OnlyWith, Search, Steps
+from oodbench.engine.trainer.evaluation import DivergedError
+from oodbench.plugin import registry
+from oodbench.plugin.settings import NoEffect, OnlyWith, Search, Steps
 from oodbench.testing.findings import Verdict, explain
 from oodbench.testing.subject import Changes, Subject
+from oodbench.util.errors import UserError
 
 Observe = Callable[[Changes], str]
 """From changed settings to a hash of what comes of them."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from oodbench.engine.evaluation import DivergedError
-from oodbench.errors import UserError
-from oodbench.files import is_disk_full
+from oodbench.engine.trainer.evaluation import DivergedError
+from oodbench.util.errors import UserError
+from oodbench.util.files import is_disk_full
 
 Status = Literal["pass", "warn", "fail", "skip"]
 Verdict = tuple[Status, str]

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from oodbench import registry
-from oodbench.engine.evaluation import DivergedError
-from oodbench.errors import UserError
+from oodbench.engine.trainer.evaluation import DivergedError
+from oodbench.plugin import registry
 from oodbench.testing.effects import check_effects
 from oodbench.testing.findings import (
     EFFECTIVE,
@@ -22,6 +21,7 @@ from oodbench.testing.findings import (
 from oodbench.testing.probes import Probe, probes
 from oodbench.testing.subject import Changes, Subject
 from oodbench.testing.trials import PROBE_MODEL, Trial, check_repeats, unrepeatable
+from oodbench.util.errors import UserError
 
 _BRIEF, _LONG, _DRAWS = 40, 400, 6
 

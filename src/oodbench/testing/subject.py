@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from oodbench import registry
-from oodbench.errors import UserError
+from oodbench.plugin import registry
 from oodbench.search import RandomSearch, SearchSettings, count_points
 from oodbench.spec import Cell
 from oodbench.spec.entries import Resolver
-from oodbench.tomlfile import reason
+from oodbench.util.errors import UserError
+from oodbench.util.tomlfile import reason
 
 Changes = Mapping[str, Any]
 """New values of settings, by dotted key."""

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from oodbench import registry
-from oodbench.engine.run import Finished, Trainer
+from oodbench.engine.trainer.run import Finished, Trainer
 from oodbench.engine.workload import Workload, forget_workloads
-from oodbench.hashing import digest
+from oodbench.plugin import registry
 from oodbench.store.journal import Journal
 from oodbench.testing.findings import DETERMINISTIC, RESUMES, Finding, Verdict, judge
 from oodbench.testing.probes import ProbeModel
+from oodbench.util.hashing import digest
 
 PROBE_MODEL = {"name": "check's probe"}
 

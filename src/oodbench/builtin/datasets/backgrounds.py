@@ -23,9 +23,9 @@ from oodbench.api import (
     UserError,
 )
 from oodbench.api.tasks import Metrics
-from oodbench.data.augment import IMAGENET
 from oodbench.data.images import Images
-from oodbench.data.pictures import ImageSize, Transform, list_classes, subfolders
+from oodbench.data.images.augment import IMAGENET
+from oodbench.data.images.pictures import ImageSize, Transform, list_classes, subfolders
 
 _CLASSES = 1000
 _NINE = {

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from oodbench.api import Remote, Source, UserError
 from oodbench.builtin.datasets.image_folder import DomainFolders
-from oodbench.data.archives import leaves_folder
+from oodbench.data.fetch.archives import leaves_folder
 
 _DUPLICATES = Remote(
     "https://raw.githubusercontent.com/facebookresearch/DomainBed/main/domainbed/misc/"

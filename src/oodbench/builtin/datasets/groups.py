@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oodbench.api import Classification, Regression, Rows, Score, Split, Task
-from oodbench.metrics import group_means, group_sizes
+from oodbench.metrics.groups import group_means, group_sizes
 
 WORST_GROUP = Score("worst_group_accuracy")
 

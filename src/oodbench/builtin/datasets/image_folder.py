@@ -20,10 +20,10 @@ from oodbench.api import (
     UserError,
     domain_splits,
 )
-from oodbench.data.augment import DOMAINBED
 from oodbench.data.images import Images
-from oodbench.data.pictures import EXTENSIONS, ImageSize, Transform, list_classes, subfolders
-from oodbench.errors import respelling
+from oodbench.data.images.augment import DOMAINBED
+from oodbench.data.images.pictures import EXTENSIONS, ImageSize, Transform, list_classes, subfolders
+from oodbench.util.errors import respelling
 
 
 class DomainFolders(Dataset):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from oodbench.api import Array, Dataset, Protocol, Regression, Rows, Split, Task
 from oodbench.data.splits import Role
-from oodbench.hashing import digest
+from oodbench.util.hashing import digest
 
 CAUSES = 5
 _ENVIRONMENTS: dict[str, tuple[Role, float]] = {

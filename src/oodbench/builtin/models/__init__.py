@@ -1,0 +1,15 @@
+"""The built-in models."""
+
+from oodbench.api import hookimpl
+
+
+@hookimpl
+def oodbench_models() -> dict[str, str]:
+    targets = {
+        "linear": "small:Linear",
+        "mlp": "small:MLP",
+        "convnet": "small:ConvNet",
+        "timm": "vision:Timm",
+        "transformers": "text:Transformers",
+    }
+    return {name: f"{__name__}.{target}" for name, target in targets.items()}

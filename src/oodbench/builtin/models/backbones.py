@@ -14,9 +14,9 @@ from torch import nn
 
 from oodbench.api import UserError
 from oodbench.data.cache import cached
-from oodbench.errors import one_line, suggest
-from oodbench.files import is_disk_full
-from oodbench.hashing import digest
+from oodbench.util.errors import one_line, suggest
+from oodbench.util.files import is_disk_full
+from oodbench.util.hashing import digest
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import torch
 
 from oodbench.api import UserError
-from oodbench.errors import one_line
-from oodbench.files import file_stamp, is_disk_full
-from oodbench.hashing import digest
+from oodbench.util.errors import one_line
+from oodbench.util.files import file_stamp, is_disk_full
+from oodbench.util.hashing import digest
 
 T = TypeVar("T")
 

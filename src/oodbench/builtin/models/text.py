@@ -13,8 +13,8 @@ from oodbench.api import HubName, Inputs, Model, Network, Task, UserError
 from oodbench.builtin.models import hub
 from oodbench.data.frozen import fixed_backbone, frozen_features
 from oodbench.data.text import Texts
-from oodbench.data.tokens import Padding, TokenBatch, Tokens
-from oodbench.hashing import digest
+from oodbench.data.text.tokens import Padding, TokenBatch, Tokens
+from oodbench.util.hashing import digest
 
 _LIKE_ROBERTA = ("camembert", "data2vec-text", "longformer", "mpnet")
 

@@ -17,10 +17,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from oodbench.analysis.labels import PANEL, describe, groups, telling
-from oodbench.errors import UserError
 from oodbench.report.plots import Plot
 from oodbench.report.plots.style import INK, looks
 from oodbench.report.view import View
+from oodbench.util.errors import UserError
 
 MAX_PANELS, MAX_AXES = 12, 20  # on one page
 _LEFT, _RIGHT, _ABOVE, _BELOW = 0.58, 0.16, 0.1, 0.5

@@ -10,11 +10,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from oodbench.analysis import ranges, shape
-from oodbench.errors import suggest
 from oodbench.report.plots import Plot
 from oodbench.report.plots.sheet import Sheet, label_scores
 from oodbench.report.plots.style import DIAGONAL, FAINT, INK, looks
 from oodbench.report.view import NothingToShowError, View
+from oodbench.util.errors import suggest
 
 _LEARNING_RATE = "optimizer.lr"
 

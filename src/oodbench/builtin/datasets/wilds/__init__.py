@@ -1,0 +1,1 @@
+"""The datasets of WILDS (Koh et al., 2021)."""

@@ -1,0 +1,131 @@
+"""Parsing WILDS's CSV files once, into a memory-mapped cache of the rows that are used."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from oodbench.api import UserError
+from oodbench.builtin.datasets.wilds.release import codes
+from oodbench.data.cache import cached
+from oodbench.data.progress import progress
+from oodbench.data.tables.reading import cell_error, read_table, to_numbers
+from oodbench.data.text import Texts
+from oodbench.util.files import file_stamp
+from oodbench.util.hashing import digest
+
+IDENTITIES = (
+    *("male", "female", "LGBTQ", "christian"),
+    *("muslim", "other_religions", "black", "white"),
+)
+
+Corpus = tuple[Texts, dict[str, NDArray]]
+"""The texts, and other facts about each. `position` is its record's in the file, from 0."""
+
+_FORMAT = 1
+"""Part of the cache's key. Raise it when the same files give other columns."""
+_BLOCK = 2**21  # bytes. Arrow reads up to 32 blocks ahead, and a record must fit in one.
+
+
+def amazon(folder: Path) -> Corpus:
+    """Return the reviews that are in a split, with their `split`, `stars` and `user` number."""
+    return _corpus(_amazon, folder / "reviews.csv", folder / "splits" / "user.csv")
+
+
+def civilcomments(folder: Path) -> Corpus:
+    """Return the comments, with their `split` and whether `toxicity` and each identity hold."""
+    return _corpus(_civilcomments, folder / "all_data_with_identities.csv")
+
+
+def _corpus(parse: Callable[..., Iterator[pa.Table]], *files: Path) -> Corpus:
+    def build(draft: Path) -> None:
+        parts = parse(*files)
+        first = next(parts)
+        with pa.ipc.new_file(str(draft / "rows.arrow"), first.schema) as writer:
+            writer.write(first)
+            for part in parts:
+                writer.write(part)
+        (draft / "fingerprint").write_text(Texts(_mapped(draft)["text"]).fingerprint)
+        pa.default_memory_pool().release_unused()
+
+    folder = cached(f"wilds-{digest(_FORMAT, list(map(file_stamp, files)))}", build)
+    table = _mapped(folder)
+    facts = {name: _numbered(table[name]) for name in table.column_names if name != "text"}
+    return Texts(table["text"], (folder / "fingerprint").read_text()), facts
+
+
+def _mapped(folder: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(folder / "rows.arrow"))).read_all()
+
+
+def _numbered(column: pa.ChunkedArray) -> NDArray:
+    """Return numbers as they are, and names as numbers in their order of appearance."""
+    if pa.types.is_string(column.type):
+        column = pc.index_in(column, column.unique())
+    return column.to_numpy()
+
+
+def _amazon(reviews: Path, splits: Path) -> Iterator[pa.Table]:
+    split = codes(read_table(splits, ["split"])["split"], splits, range(-1, 5))
+    if (split < 0).all():
+        raise UserError(f"{splits} puts no review in any split.")
+    types = {"reviewText": pa.string(), "overall": pa.float64(), "reviewerID": pa.string()}
+    seen = 0
+    with progress(None, "Reading reviews", " rows", len(split)) as bar:
+        for block in _blocks(reviews, types):
+            start, seen = seen, seen + len(block)
+            position = start + np.flatnonzero(split[start:seen] >= 0)
+            used = block.take(position - start)
+            stars = used["overall"].to_numpy(zero_copy_only=False)
+            if (wrong := ~np.isin(stars, range(1, 6))).any():
+                raise UserError(
+                    f'{reviews}, row {position[wrong][0] + 2}, column "overall": '
+                    f"{stars[wrong][0]:g} is not a rating from 1 to 5."
+                )
+            facts = {"stars": stars.astype(np.int64), "split": split[position].astype(np.int8)}
+            yield pa.table(
+                {"text": used["reviewText"], "user": used["reviewerID"], "position": position}
+                | facts
+            )
+            bar.update(len(block))
+    if seen != len(split):
+        raise UserError(
+            f"{reviews} has {seen:,} reviews and {splits} has {len(split):,}. They go together "
+            "row for row, so one is incomplete. Remove both, and run: oodbench data get amazon"
+        )
+
+
+def _blocks(path: Path, types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
+    """Stream some columns of a CSV file that is too large to hold."""
+    try:
+        with pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(block_size=_BLOCK, use_threads=False),
+            pyarrow.csv.ParseOptions(newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+        ) as reader:
+            yield from reader
+    except pa.ArrowException as error:
+        raise UserError(
+            f"{path} is damaged, or is not as WILDS publishes it: {str(error)[:200]}\n  "
+            "Remove it, and run: oodbench data get amazon"
+        ) from None
+
+
+def _civilcomments(path: Path) -> Iterator[pa.Table]:
+    frame = read_table(path, ["comment_text", "split", "toxicity", *IDENTITIES])
+    split = frame["split"].str.strip().str.lower().map({"train": 0, "val": 1, "test": 2})
+    if split.isna().any():
+        raise cell_error(path, frame["split"][split.isna()], "is not train, val or test.")
+    # An identity that nobody rated does not hold, as in WILDS.
+    holds = {
+        name: to_numbers(frame[name], path, allow_missing=name != "toxicity", thousands=False)
+        >= 0.5
+        for name in ("toxicity", *IDENTITIES)
+    }
+    facts = {"split": split.to_numpy(np.int8), "position": np.arange(len(frame))}
+    yield pa.table({"text": pa.array(frame["comment_text"])} | facts | holds)

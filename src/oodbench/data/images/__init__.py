@@ -1,0 +1,5 @@
+"""Image files as inputs."""
+
+from oodbench.data.images.inputs import Images
+
+__all__ = ["Images"]

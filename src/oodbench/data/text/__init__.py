@@ -1,0 +1,5 @@
+"""Texts as inputs."""
+
+from oodbench.data.text.texts import Texts
+
+__all__ = ["Texts"]

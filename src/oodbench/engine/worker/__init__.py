@@ -1,0 +1,1 @@
+"""What a worker does: a trial, on its device."""

@@ -1,0 +1,1 @@
+"""A trial's model, outside its study."""

@@ -1,0 +1,1 @@
+"""Measures of a whole split's predictions."""

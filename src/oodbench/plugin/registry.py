@@ -1,0 +1,209 @@
+"""Finding plugins by name. One package's fault never hides another package's plugins."""
+
+import inspect
+import pkgutil
+import sys
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from oodbench import hooks
+from oodbench.plugin.settings import Plugin, Search
+from oodbench.util.errors import UserError, suggest
+from oodbench.util.hashing import digest
+
+KINDS = ("dataset", "model", "optimizer", "algorithm")
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    name: str
+    target: str  # "module:Class"
+    package: str
+
+
+@dataclass
+class Catalogue:
+    entries: dict[str, dict[str, Entry]] = field(default_factory=lambda: {k: {} for k in KINDS})
+    problems: list[str] = field(default_factory=list)
+    contested: dict[tuple[str, str], str] = field(default_factory=dict)
+    files: dict[Path, str] = field(default_factory=dict)
+    """The digest of each file that `add_file` has loaded."""
+
+    def add(self, hook_module: object, package: str) -> None:
+        """Take in the names that a module's hooks return."""
+        manager = pluggy.PluginManager("oodbench")
+        manager.add_hookspecs(hooks)
+        manager.register(hook_module)
+        manager.check_pending()
+        for kind in KINDS:
+            for names in getattr(manager.hook, f"oodbench_{kind}s")():
+                for name, target in names.items():
+                    self._claim(Entry(kind, name, target, package))
+
+    def _claim(self, entry: Entry) -> None:
+        if not isinstance(entry.target, str):
+            raise TypeError(f'"{entry.name}" must map to text such as "module:Class"')
+        first = self.entries[entry.kind].setdefault(entry.name, entry)
+        if first != entry:
+            problem = (
+                f'Package {entry.package} adds the {entry.kind} "{entry.name}", a name that '
+                f"{first.package} has taken. Rename it or uninstall one of them."
+            )
+            self.problems.append(problem)
+            # A built-in keeps its name. Between two other packages nobody can say which is meant.
+            if first.package != "oodbench":
+                self.contested[entry.kind, entry.name] = problem
+
+
+@cache
+def catalogue() -> Catalogue:
+    """Return every installed plugin's name, without importing its class."""
+    found = Catalogue()
+    points = [(p.dist.name if p.dist else p.name, p) for p in entry_points(group="oodbench")]
+    for package, point in sorted(points, key=lambda pair: (pair[0] != "oodbench", pair[0])):
+        try:
+            found.add(point.load(), package)
+        except Exception as error:
+            found.problems.append(f"Package {package} failed to load: {_describe(error)}")
+    return found
+
+
+def add_file(path: Path, source: bytes | None = None) -> bytes:
+    """Take in the hooks of one Python file, as if it were an installed package.
+
+    Return its source. Workers are given that, so editing the file changes no running study.
+    """
+    known, path = catalogue(), path.resolve()
+    if source is None:
+        if not path.is_file() or path.suffix != ".py":
+            raise UserError(f"There is no Python file {path}.")
+        source = path.read_bytes()
+    content = digest(source)
+    if known.files.get(path) == content:
+        return source
+    # A worker that outlives its study meets files that have been edited or moved.
+    for entries in known.entries.values():
+        for name in [name for name, entry in entries.items() if entry.package == path.name]:
+            del entries[name]
+    module = ModuleType(f"oodbench_file_{content}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    problems = len(known.problems)
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+        known.add(module, path.name)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}," for frame in frames if frame.filename == str(path)]
+        raise UserError(
+            f"{path}{''.join(lines[-1:])} failed to load: {_describe(error)}"
+        ) from error
+    if known.problems[problems:]:
+        raise UserError(known.problems[-1])
+    if not any(e.package == path.name for of in known.entries.values() for e in of.values()):
+        raise UserError(
+            f"{path} adds no plugin. It needs a function such as oodbench_algorithms, "
+            'under @hookimpl, that returns {"NAME": f"{__name__}:CLASS"}.'
+        )
+    known.files[path] = content
+    return source
+
+
+def find(kind: str, name: str) -> Entry:
+    """Look up a name, or say which was probably meant."""
+    known = catalogue()
+    if problem := known.contested.get((kind, name)):
+        raise UserError(problem)
+    if name not in known.entries[kind]:
+        lines = [f'There is no {kind} "{name}". {suggest(name, known.entries[kind])}']
+        raise UserError("\n  ".join(lines + known.problems))
+    return known.entries[kind][name]
+
+
+def find_any(name: str) -> list[Entry]:
+    """Look up a name in every kind."""
+    entries = catalogue().entries
+    kinds = [kind for kind in KINDS if name in entries[kind]]
+    if not kinds:
+        names = [name for of_kind in entries.values() for name in of_kind]
+        lines = [f'There is no plugin "{name}". {suggest(name, names)}']
+        lines.append("For a plugin in a file, give its name and --plugin FILE.")
+        raise UserError("\n  ".join(lines + catalogue().problems))
+    return [find(kind, name) for kind in kinds]
+
+
+def load(kind: str, name: str) -> type[Any]:
+    """Import a plugin's class and check that it fits its kind."""
+    return _load(find(kind, name))
+
+
+def build(kind: str, settings: Mapping[str, Any]) -> Any:
+    """Make a plugin from `{"name": ..., **settings}`, nested plugins included."""
+    cls = load(kind, settings["name"])
+    values = {key: value for key, value in settings.items() if key != "name"}
+    for key, value in values.items():
+        if key in cls.model_fields and (nested := nested_kind(cls, key)):
+            values[key] = build(nested, value)
+    return cls(**values)
+
+
+def nested_kind(cls: type[Any], setting: str) -> str | None:
+    """Return the kind of plugin that a setting holds, if it holds one."""
+    annotation = cls.model_fields[setting].annotation
+    return annotation.kind if _is_plugin(annotation) else None
+
+
+def name_of(plugin: Plugin) -> str:
+    """Return the name under which a plugin's class is registered."""
+    cls = type(plugin)
+    for entry in catalogue().entries[plugin.kind].values():
+        if entry.target.endswith(f":{cls.__name__}") and _load(entry) is cls:
+            return entry.name
+    raise UserError(f"{cls.__module__}:{cls.__name__} is used as a default but has no name.")
+
+
+@cache
+def _load(entry: Entry) -> type[Any]:
+    culprit = f'The {entry.kind} "{entry.name}" of package {entry.package}'
+    try:
+        cls = pkgutil.resolve_name(entry.target)
+    except Exception as error:
+        raise UserError(f"{culprit} failed to import: {_describe(error)}") from error
+    if not _is_plugin(cls) or getattr(cls, "kind", None) != entry.kind:
+        raise UserError(f"{culprit} must subclass oodbench.api.{entry.kind.title()}.")
+    if missing := sorted(cls.__abstractmethods__):
+        raise UserError(f"{culprit} does not define {' or '.join(missing)}.")
+    for key, setting in cls.model_fields.items():
+        if isinstance(setting.default, Search):
+            raise UserError(
+                f"{culprit} must declare {key}: Annotated[TYPE, Search(...)] = DEFAULT."
+            )
+    takes = inspect.signature(cls.__init__).parameters
+    if not any(one.kind is one.VAR_KEYWORD for one in takes.values()):
+        raise UserError(f"{culprit} defines __init__. Declare its settings as fields instead.")
+    interface = next(base for base in reversed(cls.__mro__) if "kind" in vars(base))
+    for name, method in vars(interface).items():
+        if inspect.isfunction(method) and not name.startswith(("_", "model_")):
+            expected = list(inspect.signature(method).parameters)
+            try:
+                inspect.signature(getattr(cls, name)).bind(*expected)
+            except TypeError:
+                raise UserError(f"{culprit} must define {name}({', '.join(expected)}).") from None
+    return cls
+
+
+def _is_plugin(cls: Any) -> bool:
+    return isinstance(cls, type) and issubclass(cls, Plugin)
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
