@@ -12,13 +12,13 @@ app = typer.Typer()
 
 @app.command()
 def plugins(files: PluginOption = None) -> None:
-    """List the installed datasets, models, optimizers and algorithms."""
+    """List the installed datasets, models, optimizers, algorithms, searches and reports."""
     from oodbench.plugin import registry
 
     load_plugin_files(files)
     found = registry.catalogue()
     for kind, entries in found.entries.items():
-        print(f"{kind.title()}s")
+        print(registry.PLURALS[kind].title())
         width = max(map(len, entries), default=0)
         for entry in entries.values():
             print(f"  {entry.name:<{width}}  {entry.package}")

@@ -35,6 +35,14 @@ class Train(Settings):
     """ρ: what `decay` multiplies the learning rate by."""
     decay_at: Annotated[float, Field(ge=0, le=1)] = 0.5
     """δ: the share of training after which `decay` does so."""
+    warmup: NonNegativeFloat = 0.0
+    """The rate first rises linearly over this share of the steps or, from 1, this many steps."""
+    head_lr: PositiveFloat = 1.0
+    """The head's learning rate, as a multiple of the optimizer's."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each layer's learning rate, as a multiple of the rate of the layer after it."""
+    augment: Literal["auto", "none", "flip", "crop", "domainbed"] = "auto"
+    """How training images are varied. `auto` is the dataset's own way."""
     clip: NonNegativeFloat = 0.0
     """Largest gradient norm; 0 does not clip."""
     l2: NonNegativeFloat = 0.0
@@ -67,15 +75,18 @@ class Train(Settings):
 
     def lr_factor(self, step: int, total: int) -> float:
         """Return the multiple of the optimizer's learning rate that update `step` uses."""
+        rising = round(self.warmup * total if self.warmup < 1 else self.warmup)
+        if step < rising:
+            return (step + 1) / rising
         match self.schedule:
             case "constant":
                 return 1.0
             case "decay":
                 return self.decay_rate if step / total >= self.decay_at else 1.0
             case "linear":
-                return 1 - step / total
+                return 1 - (step - rising) / (total - rising)
             case "cosine":
-                return (1 + math.cos(math.pi * step / total)) / 2
+                return (1 + math.cos(math.pi * (step - rising) / (total - rising))) / 2
 
 
 @dataclass(frozen=True)

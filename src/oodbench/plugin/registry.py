@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
@@ -20,6 +20,15 @@ from oodbench.util.errors import UserError, suggest
 from oodbench.util.hashing import digest
 
 KINDS = ("dataset", "model", "optimizer", "algorithm")
+"""The kinds of plugin that a trial is made of."""
+PLURALS = {kind: f"{kind}s" for kind in KINDS} | {
+    "search": "searches",
+    "table": "tables",
+    "plot": "plots",
+}
+"""Every kind, and the last word of its hook."""
+
+_FAULTS = (Exception, SystemExit)  # a script that calls sys.exit, or parses its arguments
 
 
 @dataclass(frozen=True)
@@ -29,10 +38,13 @@ class Entry:
     target: str  # "module:Class"
     package: str
 
+    def __str__(self) -> str:
+        return f'The {self.kind} "{self.name}" of package {self.package}'
+
 
 @dataclass
 class Catalogue:
-    entries: dict[str, dict[str, Entry]] = field(default_factory=lambda: {k: {} for k in KINDS})
+    entries: dict[str, dict[str, Entry]] = field(default_factory=lambda: {k: {} for k in PLURALS})
     problems: list[str] = field(default_factory=list)
     contested: dict[tuple[str, str], str] = field(default_factory=dict)
     files: dict[Path, str] = field(default_factory=dict)
@@ -44,8 +56,8 @@ class Catalogue:
         manager.add_hookspecs(hooks)
         manager.register(hook_module)
         manager.check_pending()
-        for kind in KINDS:
-            for names in getattr(manager.hook, f"oodbench_{kind}s")():
+        for kind, plural in PLURALS.items():
+            for names in getattr(manager.hook, f"oodbench_{plural}")():
                 for name, target in names.items():
                     self._claim(Entry(kind, name, target, package))
 
@@ -72,7 +84,7 @@ def catalogue() -> Catalogue:
     for package, point in sorted(points, key=lambda pair: (pair[0] != "oodbench", pair[0])):
         try:
             found.add(point.load(), package)
-        except Exception as error:
+        except _FAULTS as error:
             found.problems.append(f"Package {package} failed to load: {_describe(error)}")
     return found
 
@@ -101,7 +113,7 @@ def add_file(path: Path, source: bytes | None = None) -> bytes:
     try:
         exec(compile(source, path, "exec"), vars(module))
         known.add(module, path.name)
-    except Exception as error:
+    except _FAULTS as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}," for frame in frames if frame.filename == str(path)]
         raise UserError(
@@ -130,11 +142,11 @@ def find(kind: str, name: str) -> Entry:
 
 
 def find_any(name: str) -> list[Entry]:
-    """Look up a name in every kind."""
+    """Look up a name in every kind that a trial is made of."""
     entries = catalogue().entries
     kinds = [kind for kind in KINDS if name in entries[kind]]
     if not kinds:
-        names = [name for of_kind in entries.values() for name in of_kind]
+        names = [name for kind in KINDS for name in entries[kind]]
         lines = [f'There is no plugin "{name}". {suggest(name, names)}']
         lines.append("For a plugin in a file, give its name and --plugin FILE.")
         raise UserError("\n  ".join(lines + catalogue().problems))
@@ -144,6 +156,19 @@ def find_any(name: str) -> list[Entry]:
 def load(kind: str, name: str) -> type[Any]:
     """Import a plugin's class and check that it fits its kind."""
     return _load(find(kind, name))
+
+
+def names(kind: str) -> list[str]:
+    """Return the names of one kind, built-in ones first."""
+    return list(catalogue().entries[kind])
+
+
+def load_function(kind: str, name: str) -> Callable[..., Any]:
+    """Import a table or a plot."""
+    entry = find(kind, name)
+    if not callable(function := _import(entry)):
+        raise UserError(f"{entry} must be a function.")
+    return function
 
 
 def build(kind: str, settings: Mapping[str, Any]) -> Any:
@@ -171,25 +196,26 @@ def name_of(plugin: Plugin) -> str:
     raise UserError(f"{cls.__module__}:{cls.__name__} is used as a default but has no name.")
 
 
+def _import(entry: Entry) -> Any:
+    try:
+        return pkgutil.resolve_name(entry.target)
+    except _FAULTS as error:
+        raise UserError(f"{entry} failed to import: {_describe(error)}") from error
+
+
 @cache
 def _load(entry: Entry) -> type[Any]:
-    culprit = f'The {entry.kind} "{entry.name}" of package {entry.package}'
-    try:
-        cls = pkgutil.resolve_name(entry.target)
-    except Exception as error:
-        raise UserError(f"{culprit} failed to import: {_describe(error)}") from error
+    cls = _import(entry)
     if not _is_plugin(cls) or getattr(cls, "kind", None) != entry.kind:
-        raise UserError(f"{culprit} must subclass oodbench.api.{entry.kind.title()}.")
+        raise UserError(f"{entry} must subclass oodbench.api.{entry.kind.title()}.")
     if missing := sorted(cls.__abstractmethods__):
-        raise UserError(f"{culprit} does not define {' or '.join(missing)}.")
+        raise UserError(f"{entry} does not define {' or '.join(missing)}.")
     for key, setting in cls.model_fields.items():
         if isinstance(setting.default, Search):
-            raise UserError(
-                f"{culprit} must declare {key}: Annotated[TYPE, Search(...)] = DEFAULT."
-            )
+            raise UserError(f"{entry} must declare {key}: Annotated[TYPE, Search(...)] = DEFAULT.")
     takes = inspect.signature(cls.__init__).parameters
     if not any(one.kind is one.VAR_KEYWORD for one in takes.values()):
-        raise UserError(f"{culprit} defines __init__. Declare its settings as fields instead.")
+        raise UserError(f"{entry} defines __init__. Declare its settings as fields instead.")
     interface = next(base for base in reversed(cls.__mro__) if "kind" in vars(base))
     for name, method in vars(interface).items():
         if inspect.isfunction(method) and not name.startswith(("_", "model_")):
@@ -197,7 +223,7 @@ def _load(entry: Entry) -> type[Any]:
             try:
                 inspect.signature(getattr(cls, name)).bind(*expected)
             except TypeError:
-                raise UserError(f"{culprit} must define {name}({', '.join(expected)}).") from None
+                raise UserError(f"{entry} must define {name}({', '.join(expected)}).") from None
     return cls
 
 
@@ -205,5 +231,5 @@ def _is_plugin(cls: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, Plugin)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"

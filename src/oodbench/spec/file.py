@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from oodbench.plugin.settings import Settings
 from oodbench.search import SearchSettings
+from oodbench.spec.compare import Compare
 from oodbench.util.errors import UserError, suggest
 from oodbench.util.tomlfile import read_toml, validate
 
@@ -24,6 +25,7 @@ class Spec(Settings):
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)] = Field([0])
     """Independent repeats of the whole search."""
     search: SearchSettings = SearchSettings()
+    compare: Compare = Compare()
     select: Literal["id", "last", "leave-one-out", "oracle", "test-max"] = "id"
     """The rule that reports use by default. `leave-one-out` adds the held-out pairs it needs."""
     keep: Literal["best", "all", "none"] = "best"

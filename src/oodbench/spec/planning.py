@@ -40,7 +40,9 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
         spec = read_spec(path, overrides)
         files = ((path.parent / Path(file).expanduser()).resolve() for file in spec.plugins)
         plugins = {file: registry.add_file(file) for file in files}
-        return Study(spec, _Planner(spec, path.parent).plan(), plugins)
+        cells = _Planner(spec, path.parent).plan()
+        question = spec.compare.resolved(cells, len(spec.seeds))
+        return Study(spec.model_copy(update={"compare": question}), cells, plugins)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
