@@ -8,8 +8,7 @@ from oodbench.util.errors import UserError
 
 HOOK = """
 from oodbench import hookimpl
-from oodbench.api import Algorithm
-from oodbench.api import Optimizer
+from oodbench.api import Algorithm, Optimizer
 
 @hookimpl
 def oodbench_algorithms({arguments}):
