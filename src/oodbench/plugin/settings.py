@@ -1,10 +1,19 @@
 """How plugins declare settings: each default, bound and search range is written once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from types import EllipsisType
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict
+
+Regime = Literal["scratch", "frozen", "fine-tuning"]
+"""What a model trains: new weights, a new head on fixed features, or pretrained weights."""
+NamedSpace = Literal["domainbed", "optimizer-study"]
+"""A published protocol's ranges, which `search.space` asks for."""
+
+SMALL_IMAGES = ("rotated-mnist", "colored-mnist", "rotated-digits", "colored-digits")
+"""The datasets to which DomainBed's ranges for MNIST apply."""
 
 
 class Settings(BaseModel):
@@ -22,6 +31,15 @@ class Plugin(Settings):
     """
 
     kind: ClassVar[str]
+    adjusts: ClassVar[Mapping[str, Sequence["Under"]]] = {}
+    """What an algorithm changes of `train` and the optimizer: `{"optimizer.lr": [Under(...)]}`."""
+
+    @classmethod
+    def named(cls, name: str, **settings: Any) -> Self:
+        """Make an installed plugin of this kind: `Optimizer.named("adam", lr=0.01)`."""
+        from oodbench.plugin import registry
+
+        return registry.build(cls.kind, {"name": name, **settings})
 
 
 @dataclass(frozen=True)
@@ -39,8 +57,12 @@ class Search:
     high: float | Steps = 1.0
     log: bool = False
     choices: Sequence[Any] | None = None
+    complement: bool = False
+    """Put 1 − value on a log scale, as suits a momentum or a decay."""
 
     def __post_init__(self) -> None:
+        if self.complement and (self.log or isinstance(self.high, Steps) or self.high >= 1):
+            raise ValueError("Search(..., complement=True) needs a high end below 1, and no `log`")
         if self.log and self.low <= 0:
             raise ValueError(f"Search({self.low}, ..., log=True) needs a low end above 0")
         if not isinstance(self.high, Steps) and self.low > self.high:
@@ -48,6 +70,31 @@ class Search:
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+
+class Under:
+    """Gives a setting another range or default under some regimes or named spaces.
+
+    `Under("domainbed", search=Search(1, 10_000, log=True), default=500)`. What is left out stays
+    as declared, and `search=None` pins the setting. `on` and `but` name the only datasets to which
+    it applies, and those to which it does not. Of several that apply, the last one holds.
+    `per_domain` multiplies its numbers by the training domains, where the protocol does so.
+    """
+
+    def __init__(
+        self,
+        *when: Regime | NamedSpace,
+        search: Search | EllipsisType | None = ...,
+        default: Any = ...,
+        on: Collection[str] | None = None,
+        but: Collection[str] = (),
+        per_domain: bool = False,
+    ) -> None:
+        known = (*get_args(Regime), *get_args(NamedSpace))
+        if not when or any(name not in known for name in when):
+            raise ValueError(f"Under(...) starts with one or more of {', '.join(known)}")
+        self.when, self.search, self.default = when, search, default
+        self.on, self.but, self.per_domain = on, but, per_domain
 
 
 class OnlyWith:
