@@ -3,10 +3,15 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import nn
 
 from oodbench.api import Model, Network, Task, UserError
+
+Width = Annotated[int, Field(gt=0, le=16_384)]
+Depth = Annotated[int, Field(gt=0, le=100)]
+
+_MOST_WEIGHTS = 10**9
 
 
 class Linear(Model):
@@ -16,15 +21,15 @@ class Linear(Model):
     """Whether it has an intercept."""
 
     def build(self, task: Task) -> Network:
-        return Network(nn.Flatten(), nn.Linear(_input_width(task), task.outputs, self.bias))
+        return Network(nn.Flatten(), nn.Linear(input_width(task), task.outputs, self.bias))
 
 
 class MLP(Model):
     """A ReLU network on the flattened input."""
 
-    width: PositiveInt = 256
+    width: Width = 256
     """Units in each hidden layer."""
-    depth: PositiveInt = 2
+    depth: Depth = 2
     """Hidden layers."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Share of each hidden layer's units that are dropped."""
@@ -33,7 +38,7 @@ class MLP(Model):
 
     def build(self, task: Task) -> Network:
         features = nn.Sequential(nn.Flatten())
-        for inputs in [_input_width(task)] + [self.width] * (self.depth - 1):
+        for inputs in layer_inputs(input_width(task), self.width, self.depth):
             features.extend([self._layer(inputs, self.width), nn.ReLU(), nn.Dropout(self.dropout)])
         return Network(features, self._layer(self.width, task.outputs))
 
@@ -48,7 +53,7 @@ class MLP(Model):
 class ConvNet(Model):
     """DomainBed's MNIST network: four blocks of convolution, ReLU and GroupNorm."""
 
-    width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
+    width: Annotated[int, Field(gt=0, le=1024, multiple_of=8)] = 64
     """Channels of the first block. The others have twice as many."""
 
     def build(self, task: Task) -> Network:
@@ -63,7 +68,18 @@ class ConvNet(Model):
         return Network(features, nn.Linear(channels, task.outputs))
 
 
-def _input_width(task: Task) -> int:
+def input_width(task: Task) -> int:
     if task.modality == "text":
         raise UserError('This dataset has text inputs. Use model = { name = "transformers" }.')
     return math.prod(task.shape)
+
+
+def layer_inputs(inputs: int, width: int, depth: int) -> list[int]:
+    """Return each hidden layer's number of inputs, unless the network is too large to allocate."""
+    widths = [inputs] + [width] * (depth - 1)
+    if (weights := sum(widths) * width) > _MOST_WEIGHTS:
+        raise UserError(
+            f"This model would have {weights:,} weights, and the limit is {_MOST_WEIGHTS:,}. "
+            "Lower its `width` or `depth`."
+        )
+    return widths

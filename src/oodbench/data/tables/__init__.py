@@ -1,1 +1,1 @@
-"""Tables as people save them."""
+"""Tables as people save them. Nothing here imports torch."""
