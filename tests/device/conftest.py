@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from device.simulated import SimulatedDevice
+
+
+@pytest.fixture
+def simulated():
+    """The simulated device, for a test that counts operators or injects a fault."""
+    if torch.cuda.is_available():
+        pytest.skip("needs the simulated device; set CUDA_VISIBLE_DEVICES to nothing")
+    with SimulatedDevice() as device:
+        yield device
+
+
+@pytest.fixture
+def device(request):
+    """Trials run on the real GPU if there is one, and this is None. Else it is `simulated`."""
+    return None if torch.cuda.is_available() else request.getfixturevalue("simulated")

@@ -1,0 +1,62 @@
+"""Every registered algorithm and optimizer, within a budget for each step."""
+
+import pytest
+from harness import assert_same_results
+
+from device.steps import assert_within, metered
+from device.trials import interrupted, registered, run, trial
+from oodbench.plugin import registry
+
+UPLOADS = 8
+# A step of a one-layer MLP on three environments. Any other method gets `USUAL`.
+OPERATORS = {"erm": 60, "irm": 130, "sgd": 60, "adam": 60}
+USUAL = 300
+METHODS = [(kind, name) for kind in ("algorithm", "optimizer") for name in registered(kind)]
+
+
+def run_within_budget(device, folder, kind, name, precision):
+    with metered(device) as steps:
+        study = run(folder, precision=precision, **{kind: name})
+    assert (trial(study).status, trial(study).precision) == ("done", precision)
+    assert_within(steps, OPERATORS.get(name, USUAL), UPLOADS)
+    return study
+
+
+@pytest.mark.parametrize(("kind", "name"), METHODS)
+def test_a_method_trains_and_resumes_in_bf16(device, tmp_path, kind, name):
+    expected = run_within_budget(device, tmp_path / "whole", kind, name, "bf16")
+
+    interrupted(tmp_path, precision="bf16", **{kind: name})
+
+    assert_same_results(run(tmp_path, precision="bf16", **{kind: name}), expected)
+
+
+@pytest.mark.parametrize(("kind", "name"), METHODS)
+def test_a_method_trains_in_fp16(device, tmp_path, kind, name):
+    if kind == "optimizer" and registry.build(kind, {"name": name}).needs_closure:
+        pytest.skip("fp16 is refused for an optimizer that takes several gradients")
+
+    run_within_budget(device, tmp_path, kind, name, "fp16")
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        {"clip": 1.0, "l2": 0.01, "schedule": "cosine", "warmup": 2},
+        {"head_lr": 2.0, "layer_decay": 0.5},
+        {"average": "ema"},
+        {"average": "swad"},
+        {"micro_batch": 5},
+        {"micro_batch": 5, "algorithm": "coral"},
+        {"batch_size": "full"},
+        {"precision": "fp16"},
+    ],
+    ids=str,
+)
+def test_a_training_setting_waits_for_nothing_and_resumes(device, tmp_path, train):
+    with metered(device) as steps:
+        expected = run(tmp_path / "whole", **train)
+    interrupted(tmp_path, **train)
+
+    assert_within(steps, USUAL, UPLOADS)
+    assert_same_results(run(tmp_path, **train), expected)
