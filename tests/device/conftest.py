@@ -1,7 +1,12 @@
 import pytest
 import torch
-
 from device.simulated import SimulatedDevice
+
+
+@pytest.fixture(autouse=True)
+def _no_hub(monkeypatch):
+    """A GPU's node often has no network."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from unittest import mock
 
 import torch
-
 from device.simulated import Counts
+
 from oodbench.data.sampling import Sampler
 
 

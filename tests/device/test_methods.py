@@ -1,10 +1,10 @@
 """Every registered algorithm and optimizer, within a budget for each step."""
 
 import pytest
-from harness import assert_same_results
-
 from device.steps import assert_within, metered
 from device.trials import interrupted, registered, run, trial
+from harness import assert_same_results
+
 from oodbench.plugin import registry
 
 UPLOADS = 8

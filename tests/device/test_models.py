@@ -1,12 +1,12 @@
 """Every family of models, with the data that it reads, within a budget for each step."""
 
 import pytest
+from device.steps import assert_within, metered
+from device.trials import DIGITS, interrupted, run, trial
 from harness import assert_same_results
 from images import miniatures as images
 from text import miniatures as texts
 
-from device.steps import assert_within, metered
-from device.trials import DIGITS, interrupted, run, trial
 from oodbench.plugin import registry
 
 PACS = {"name": "pacs", "test": "sketch", "image_size": 32}

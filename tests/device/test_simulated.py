@@ -5,9 +5,8 @@ import io
 
 import pytest
 import torch
-from torch import nn
-
 from device.simulated import Counts, SimulatedDevice
+from torch import nn
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real device")
 

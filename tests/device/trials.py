@@ -2,10 +2,10 @@
 
 import pytest
 import tomli_w
+from device.steps import before_step
 from harness import run_spec, with_toys
 from pydantic import BaseModel
 
-from device.steps import before_step
 from oodbench.plugin import registry
 from oodbench.store import query
 

@@ -28,6 +28,8 @@ class Slurm(Settings):
     """Shell lines that run before the worker."""
     host: _Word | None = None
     """The name or address at which nodes reach this machine. Default: its host name."""
+    port: Annotated[int, Field(ge=0, le=65_535)] = 0
+    """The port at which they do, for a firewall. 0 is any free one."""
 
 
 class Scheduler(Settings):

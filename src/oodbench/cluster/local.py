@@ -17,7 +17,12 @@ from oodbench.cluster.pool import Demand, fixed_threads
 
 _BYTES_PER_WORKER = 4 * 2**30
 _SMALL_PER_GPU = 4
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "TORCHINDUCTOR_COMPILE_THREADS",
+)
 
 
 def default_workers(gpus: int, demand: Demand) -> int:
@@ -63,7 +68,7 @@ def local_pool(workers: int, gpus: int) -> Iterator[DaskPool]:
         }
         with private_cluster("127.0.0.1", security, nannies) as client:
             try:
-                yield DaskPool(client, lambda: len(client.cluster.scheduler.workers))
+                yield DaskPool(client)
             finally:
                 _kill(client.cluster.workers.values())
 

@@ -8,6 +8,15 @@ from typing import Any, Protocol
 from oodbench.util.errors import UserError
 
 
+@dataclass(frozen=True)
+class Whereabouts:
+    address: str
+    gpu: tuple[str | None, ...]
+    """The same for all workers that share a GPU."""
+    node: str | None
+    """SLURM's name for its host."""
+
+
 class WorkerLostError(Exception):
     """A worker died or left while it ran a trial."""
 
@@ -15,7 +24,11 @@ class WorkerLostError(Exception):
 class WorkerUnfitError(UserError):
     """A worker can run no trial of this study. Its pool lets it go."""
 
-    worker: str | None = None
+    worker: Whereabouts | None = None
+
+
+class DeviceFaultError(WorkerUnfitError):
+    """A worker's GPU is at fault. Its pool lets go of every worker on that GPU."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,9 @@ class Pool(Protocol):
     def slots(self) -> int:
         """Return how many trials can run now."""
 
+    def expects_workers(self) -> bool:
+        """Tell whether others are on their way, to replace those that were unfit."""
+
     def submit(self, function: Callable[..., Any], job: Any) -> Future[Any]: ...
 
 
@@ -42,6 +58,9 @@ class InlinePool:
 
     def slots(self) -> int:
         return 1
+
+    def expects_workers(self) -> bool:
+        return False
 
     def submit(self, function: Callable[..., Any], job: Any) -> Future[Any]:
         future: Future[Any] = Future()

@@ -28,4 +28,4 @@ def remote_pool(scheduler: Scheduler) -> Iterator[DaskPool]:
             f"{error.__cause__ or error}"
         ) from None
     with client:
-        yield DaskPool(client, lambda: len(client.nthreads()))
+        yield DaskPool(client)

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 from unittest import mock
 
 import torch
-
 from device.simulated.functions import Functions
 from device.simulated.memory import CUDA, on_device, place, place_of, tensors
 from device.simulated.operators import Counts, Operators
+from torch.utils.checkpoint import _allowed_determinism_checks_to_fns
 
 NAME = "Simulated device"
 _MEMORY = 80 * 2**30
@@ -37,7 +37,8 @@ class SimulatedDevice:
         self.largest = largest
         """A tensor of more bytes runs the device out of memory."""
         self.fails_after = fails_after
-        """After so many operators, every use of the device raises, as after an illegal access."""
+        """After so many operators, every use of the device raises `fault`."""
+        self.fault = "uncorrectable ECC error encountered"
         self.distort = distort
         """A function of an operator and its result, which returns the result to use."""
         self.counts = Counts()
@@ -53,6 +54,9 @@ class SimulatedDevice:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
             for owner, replacements in self._replacements():
                 stack.enter_context(mock.patch.multiple(owner, **replacements))
+            # `checkpoint` would compare devices, and its first look is from where ours is unseen.
+            checks = {"default": lambda tensor: {"shape": tensor.shape, "dtype": tensor.dtype}}
+            stack.enter_context(mock.patch.dict(_allowed_determinism_checks_to_fns, checks))
             stack.enter_context(Functions(self))
             stack.enter_context(Operators(self))
             self._stack = stack.pop_all()
@@ -110,7 +114,7 @@ class SimulatedDevice:
 
     def _raise_if_failed(self):
         if self.counts.operators >= self.fails_after:
-            raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+            raise torch.AcceleratorError(f"CUDA error: {self.fault}")
 
     def _replacements(self):
         yield torch.cuda, self._cuda()
@@ -137,6 +141,7 @@ class SimulatedDevice:
             "is_bf16_supported": self.bf16,
             "is_current_stream_capturing": False,
             "current_stream": SimpleNamespace(is_capturing=lambda: False),
+            "get_arch_list": ["sm_70", "sm_90"],
             "device_count": 1,
             "current_device": 0,
             "get_device_name": NAME,
@@ -144,7 +149,7 @@ class SimulatedDevice:
             "get_device_properties": properties,
             "mem_get_info": (_MEMORY, _MEMORY),
             **dict.fromkeys(("memory_allocated", "max_memory_allocated", "max_memory_reserved"), 0),
-            **dict.fromkeys(("init", "empty_cache", "reset_peak_memory_stats")),
+            **dict.fromkeys(("init", "set_device", "empty_cache", "reset_peak_memory_stats")),
         }
         return {name: lambda *_, _is=answer, **__: _is for name, answer in answers.items()} | {
             "synchronize": lambda device=None: self.wait("synchronize"),

@@ -1,10 +1,9 @@
 """What Python sees of the device: `.device`, `.to`, and the `device` that a function takes."""
 
 import torch
+from device.simulated.memory import CUDA, names_cuda, on_device, place, put, tensors
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-
-from device.simulated.memory import CUDA, names_cuda, on_device, place, put, tensors
 
 _ANSWERS = {
     Tensor.device.__get__: CUDA,

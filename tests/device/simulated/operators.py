@@ -3,9 +3,8 @@
 from dataclasses import astuple, dataclass
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from device.simulated.memory import on_device, place, put, tensors
+from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
 _WAITING_TAGS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
