@@ -79,18 +79,19 @@ class Under:
     as declared, and `search=None` pins the setting. `on` and `but` name the only datasets to which
     it applies, and those to which it does not. Of several that apply, the last one holds.
     `per_domain` multiplies its numbers by the training domains, where the protocol does so.
+    "default" stands for any regime, unless the spec names a space.
     """
 
     def __init__(
         self,
-        *when: Regime | NamedSpace,
+        *when: Regime | NamedSpace | Literal["default"],
         search: Search | EllipsisType | None = ...,
         default: Any = ...,
         on: Collection[str] | None = None,
         but: Collection[str] = (),
         per_domain: bool = False,
     ) -> None:
-        known = (*get_args(Regime), *get_args(NamedSpace))
+        known = (*get_args(Regime), *get_args(NamedSpace), "default")
         if not when or any(name not in known for name in when):
             raise ValueError(f"Under(...) starts with one or more of {', '.join(known)}")
         self.when, self.search, self.default = when, search, default
