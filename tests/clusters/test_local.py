@@ -1,14 +1,18 @@
 import os
 import socket
+import time
 from contextlib import suppress
 from unittest import mock
 
 import psutil
 import pytest
 from distributed import Client, Security
+from harness import wait_until
 
+from oodbench.cluster.dask_pool import private_cluster
 from oodbench.cluster.local import default_workers, local_pool, worker_environments
-from oodbench.cluster.pool import Demand
+from oodbench.cluster.pool import Demand, DeviceFaultError
+from oodbench.util.errors import UserError
 
 
 @pytest.mark.parametrize(
@@ -74,3 +78,31 @@ def test_small_trials_share_a_gpu_as_far_as_cores_allow(monkeypatch):
     ]
     assert default_workers(2, Demand(99, small=False)) == 2
     assert default_workers(2, Demand(3, small=True)) == 3
+
+
+@mock.patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": "4,7"})
+def test_every_worker_of_a_faulty_gpu_is_set_aside_and_the_others_go_on(tmp_path):
+    def work(_):
+        time.sleep(0.2)
+        if (gpu := os.environ["CUDA_VISIBLE_DEVICES"]) == "4" and not marker.exists():
+            marker.touch()  # it fails only once
+            raise DeviceFaultError("GPU 4 failed")
+        return gpu
+
+    marker = tmp_path / "failed"
+    with local_pool(3, 2) as pool:
+        wait_until(lambda: any(f.exception(60) for f in [pool.submit(work, i) for i in range(3)]))
+
+        assert {pool.submit(work, i).result(60) for i in range(3)} == {"7"}
+        assert pool.slots() == 1
+        wait_until(lambda: sum(n.is_alive() for n in pool._client.cluster.workers.values()) == 1)
+
+
+def test_a_port_that_is_taken_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        with (
+            pytest.raises(UserError, match=f"port {port}: .*in use"),
+            private_cluster("127.0.0.1", Security.temporary(), port=port),
+        ):
+            pass

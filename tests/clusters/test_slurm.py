@@ -8,6 +8,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 from harness import (
     assert_same_results,
@@ -18,6 +19,11 @@ from harness import (
     with_toys,
     write_spec,
 )
+
+from oodbench.cluster.description import Slurm
+from oodbench.cluster.pool import DeviceFaultError
+from oodbench.cluster.slurm import slurm_pool
+from oodbench.util.errors import UserError
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("slurmctld") and shutil.which("slurmd") and os.geteuid() == 0),
@@ -95,23 +101,26 @@ def slurm(monkeypatch):
 
 def test_a_cancelled_job_is_replaced_and_its_trial_goes_on(slurm, tmp_path):
     expected = run_spec(tmp_path, SPEC)
-    (tmp_path / "cluster.toml").write_text(CLUSTER)
-    out = tmp_path / "a $study 100%"
+    port = free_port()
+    (tmp_path / "cluster.toml").write_text(f"{CLUSTER}port = {port}")
+    out = tmp_path / "a $study's 100%j\ntouch injected #"
     run = command(
         "run", tmp_path / "spec.toml", "--out", out, "--cluster", tmp_path / "cluster.toml"
     )
 
-    with subprocess.Popen(run) as driver:
+    with subprocess.Popen(run, cwd=tmp_path) as driver:
         try:
             wait_until(lambda: list(out.glob("stages/*/*/resume.pt")) or driver.poll())
             [keys] = out.glob("slurm/keys-*")
             assert keys.stat().st_mode & 0o077 == 0
+            assert port in [c.laddr.port for c in psutil.Process(driver.pid).net_connections()]
             subprocess.run(["scancel", *output("squeue", "--noheader", "--format=%i")], check=True)
             assert driver.wait(300) == 0
         finally:
             driver.terminate()
 
     assert sorted(path.suffix for path in out.glob("slurm/*")) == [".log", ".log"]
+    assert not list(tmp_path.glob("injected*"))
     assert_same_results(out, expected)
     wait_until(lambda: not output("squeue", "--noheader"))
 
@@ -131,3 +140,21 @@ def test_a_job_that_slurm_refuses_gives_its_reason(slurm, tmp_path):
     assert done.returncode == 1
     assert "SLURM refused the job" in done.stderr
     assert "invalid partition" in done.stderr
+
+
+def test_the_node_of_a_faulty_gpu_gets_no_further_job(slurm, tmp_path, monkeypatch):
+    def fail(_):
+        raise DeviceFaultError(os.environ["TORCHINDUCTOR_COMPILE_THREADS"])
+
+    monkeypatch.setattr("oodbench.cluster.slurm._POLL_SECONDS", 0.2)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    described = Slurm(cpus=2, gpus=0, memory="2G", host="127.0.0.1")
+    with slurm_pool(described, 1, tmp_path / "back\\slash 100%j") as pool:
+        wait_until(pool.slots)
+        with pytest.raises(DeviceFaultError, match=r"^2$"):
+            pool.submit(fail, None).result(60)
+
+        assert pool.expects_workers()
+        with pytest.raises(UserError, match="leaves out the unfit localhost"):
+            wait_until(pool.slots, 30)
+    assert len(list(tmp_path.glob("*/slurm/*.log"))) == 1

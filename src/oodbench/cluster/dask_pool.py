@@ -120,11 +120,19 @@ def private_cluster(
 ) -> Iterator[Client]:
     """Start a scheduler in this process, so that workers end when it does."""
     scheduler = {"cls": Scheduler, "options": listening(host, security) | {"port": port}}
-    with (
-        dask.config.set(CONFIG),
-        SpecCluster(
-            workers, scheduler, security=security, silence_logs=logging.CRITICAL
-        ) as cluster,
-        Client(cluster, security=security, set_as_default=False) as client,
-    ):
-        yield client
+    with dask.config.set(CONFIG):
+        try:
+            cluster = SpecCluster(
+                workers, scheduler, security=security, silence_logs=logging.CRITICAL
+            )
+        except RuntimeError as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            if not isinstance(cause, OSError):
+                raise
+            raise UserError(
+                f"The scheduler cannot listen at {host}, port {port}: {cause}"
+            ) from None
+        with cluster, Client(cluster, security=security, set_as_default=False) as client:
+            yield client

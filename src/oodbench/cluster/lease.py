@@ -52,11 +52,15 @@ def _acquire(path: Path, pulse: Path) -> BaseFileLock:
 
 
 def _beat(pulse: Path, token: str, done: threading.Event) -> None:
+    beaten = time.monotonic()
     while not done.wait(BEAT_SECONDS):
-        if (holder := _read(pulse)) and not holder.startswith(token):
+        # Whoever took over may have finished since, and left no file.
+        holder, absent = _read(pulse), time.monotonic() - beaten > PATIENCE_SECONDS
+        beaten = time.monotonic()
+        if (holder or absent) and not holder.startswith(token):
             os._exit(1)  # at once: the work is another's now, and must not be written twice
         with suppress(OSError):  # the work itself will meet a full disk or a lost mount
-            pulse.write_text(f"{token} {time.monotonic()}")
+            pulse.write_text(f"{token} {beaten}")
 
 
 def _read(pulse: Path) -> str:

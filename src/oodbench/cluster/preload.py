@@ -1,9 +1,13 @@
 """Runs in each scheduler and worker that oodbench starts."""
 
+import os
 import signal
+import threading
 from typing import Any
 
 from distributed import Worker
+
+_PARTING_SECONDS = 1.0
 
 
 def dask_setup(server: Any) -> None:
@@ -14,6 +18,14 @@ def dask_setup(server: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     else:
         server.extensions["spans"] = _NoSpans()
+
+
+def dask_teardown(server: Any) -> None:
+    # A worker that is cut off or dismissed would train on, and keep its trial from the next one.
+    if isinstance(server, Worker) and server.active_threads:
+        ending = threading.Timer(_PARTING_SECONDS, os._exit, [1])
+        ending.daemon = True
+        ending.start()
 
 
 class _NoSpans:
