@@ -1,9 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CARRIED ?= smac pynisher ConfigSpace emcee lazy-importer dask distributed dask-jobqueue duckdb \
-	locket msgpack partd pooch sortedcontainers tblib timm tomli-w toolz zict
+# What a GPU machine with torch, timm, transformers, pytest and the scientific stack still lacks.
+CARRIED ?= annotated-types ConfigSpace dask dask-jobqueue distributed emcee locket more-itertools \
+	partd platformdirs pooch pycparser pydantic pynisher pytorch-optimizer smac tblib tomli-w \
+	typing-inspection zict
+CARRIED_COMPILED ?= cffi cryptography duckdb pydantic-core tornado
+GPU_PYTHON ?= 3.12
+GPU_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_17_x86_64 manylinux2014_x86_64
 
-.PHONY: install quickstart test test-oldest docs lint wheels gpu gpu-speed
+.PHONY: install quickstart test test-oldest docs lint wheels gpu
 
 install: .venv/installed
 
@@ -38,12 +43,13 @@ lint: install
 
 # For a GPU machine that has torch and no network: `make wheels` here, then `make gpu` there.
 wheels: install
-	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/wheels . $(CARRIED)
+	rm -rf build/wheels && mkdir -p build
+	$(BIN)/pip freeze --exclude-editable > build/installed.txt
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --dest build/wheels \
+		--python-version $(GPU_PYTHON) $(addprefix --platform ,$(GPU_PLATFORMS)) \
+		--constraint build/installed.txt $(CARRIED_COMPILED)
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/wheels --constraint build/installed.txt \
+		. ./plugins/oodbench-optimizers $(CARRIED)
 
 gpu:
-	$(PYTHON) -m pip install --quiet --no-index --no-deps build/wheels/*.whl
-	$(PYTHON) -m pytest tests/engine/test_fast_paths.py
-	$(PYTHON) -m oodbench run benchmarks/quickstart.toml --out runs/quickstart-gpu
-
-gpu-speed:
-	$(PYTHON) benchmarks/speed/compare.py trials
+	$(PYTHON) tests/device/on_gpu.py $(OPTIONS)
