@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 from typer.testing import CliRunner
 
 from oodbench.cli import app
@@ -25,9 +26,10 @@ def trial(val, ood, **fields):
     )
 
 
-def build(folder, trials, size=1000, published=None, **cell_fields):
+def build(folder, trials, size=1000, published=None, facts=None, **cell_fields):
     """Write the trials as a study. Trial ids are t0, t1, ... in the order given."""
     cells, numbers, rows, scores, metrics, splits = {}, Counter(), [], [], [], {}
+    predictions = []
     for i, given in enumerate(trials):
         labels = {label: given[label] for label in LABELS}
         cell = {"cell_id": "/".join(labels.values()), **labels}
@@ -38,15 +40,18 @@ def build(folder, trials, size=1000, published=None, **cell_fields):
             | {"position": len(cells), "held_out": labels["test_domain"].split("+")}
             | {"auxiliary": "+" in labels["test_domain"], "search": "random", "classes": 10}
             | {"adaptive": labels["optimizer"] in OPTIMIZERS[3:], "id_metric": "accuracy"}
-            | {"space": json.dumps(LR)}
-            | cell_fields,
+            | {"space": json.dumps(LR), "ood_metric": "accuracy", "val_metric": "accuracy"}
+            | {"grid": json.dumps(given.get("grid", {}))}
+            | cell_fields
+            | given.get("cell", {}),
         )
         params = {kind: {"name": labels[kind]} for kind in ("dataset", "model", "algorithm")}
         params["optimizer"] = {"name": labels["optimizer"], "lr": given["lr"], "eps": None}
         rows.append(
             cell
             | {"trial_id": f"t{i}", "number": numbers[search], "params": json.dumps(params)}
-            | {key: given.get(key) for key in ("seed", "status", "penalty_from")}
+            | {key: given.get(key) for key in ("seed", "status", "penalty_from", "updates")}
+            | {"device": "cpu", "precision": given.get("precision", "fp32")}
             | {"fingerprint": given.get("fingerprint", f"data-{given['seed']}")}
             | {"versions": json.dumps({"torch": given.get("torch", "2.14")})}
         )
@@ -57,14 +62,18 @@ def build(folder, trials, size=1000, published=None, **cell_fields):
                 at
                 | {"val_score": val, "id_score": val, "ood_score": ood, "train_score": val}
                 | {"oracle_score": given["oracle"] and given["oracle"][k]}
+                | {name: values[k] for name, values in given.get("scores", {}).items()}
             )
             metrics.append(
                 at | {"split": "c/in", "metric": "top_share", "value": given["top_share"]}
             )
             metrics += [
-                at | {"split": split, "metric": "accuracy", "value": values[k]}
-                for split, values in given.get("accuracy", {}).items()
+                at | {"split": split, "metric": metric, "value": values[k]}
+                for (split, metric), values in given.get("metrics", {}).items()
             ]
+        if "predictions" in given:
+            at = {"trial_id": f"t{i}", "step": 10, "split": "c/in"}
+            predictions.append(pd.DataFrame(given["predictions"] | at).reset_index(names="row"))
         for split, role in (
             ("a/in", "train"),
             ("b/in", "train"),
@@ -84,6 +93,15 @@ def build(folder, trials, size=1000, published=None, **cell_fields):
         insert(connection, "scores", scores)
         insert(connection, "metrics", metrics)
         insert(connection, "splits", list(splits.values()))
+        for rows in predictions:
+            insert(connection, "predictions", rows)
+        insert(connection, "study", [{"key": k, "value": v} for k, v in (facts or {}).items()])
+    return folder
+
+
+def add(folder, table, *rows):
+    with writing(folder) as connection:
+        insert(connection, table, rows)
     return folder
 
 

@@ -15,9 +15,9 @@ from markdown_it import MarkdownIt
 from reports.studies import build, cli, sound_trials, trial
 
 import oodbench
-from oodbench.report.catalog import TABLES
+from oodbench.plugin import registry
 from oodbench.report.formats import render
-from oodbench.report.tables.comparison import finding
+from oodbench.report.tables.verdict import answer
 from oodbench.report.view import NothingToShowError, Options, View
 from oodbench.util.errors import UserError
 
@@ -129,11 +129,11 @@ def test_an_awkward_study_gives_each_report_or_the_reason_why_not(tmp_path, case
     assert cli("report", "--study", tmp_path).exit_code == 0
     page = (tmp_path / "report/report.html").read_text()
     assert ">nan" not in page.partition("<script>")[0]
-    for name in TABLES:
+    for name in registry.names("table"):
         try:
             assert len(study.table(name, select=None if case != "partial" else "oracle"))
         except NothingToShowError:
-            assert name not in ("best", "soundness")
+            assert name not in ("ranking", "best", "soundness")
 
 
 def test_sql_reads_but_neither_writes_nor_leaves_the_study(odd_study, tmp_path):
@@ -180,7 +180,7 @@ def test_the_page_works_offline_in_a_browser(odd_study):
         page.goto((odd_study / "report/report.html").as_uri())
         points = page.locator("#chart .scatterlayer .point")
 
-        expect(page.locator("h1")).to_have_text(finding(View.load(odd_study, Options()))[0])
+        expect(page.locator("h1")).to_have_text(answer(View.load(odd_study, Options())))
         expect(page.locator("#tables td").first).to_have_text(ODD[0])
         expect(page.locator("#chart .legendtext")).to_have_text(ODD)
         expect(points).to_have_count(72)

@@ -52,15 +52,15 @@ def test_one_seed_gets_no_error_bar_and_two_get_the_sample_one(tmp_path):
 
     assert adam["ood_se"] == pytest.approx(0.1)  # DomainBed's form would give 0.071
     assert sgd["ood_se"] is sgd["ood_low"] is None
-    assert "60.0 ± 10.0" in text
+    assert "60.0 ± 127.1" in text  # t is 12.71 at one degree of freedom
     assert "40.0 ±" not in text
     assert "No result for: sgd, seed 1." in text
 
 
 def held_out_pairs(first, second):
     return [
-        trial([0, 0], [0, 0], test_domain="a+c", accuracy={"a/in": first}),
-        trial([0, 0], [0, 0], test_domain="b+c", accuracy={"b/in": second}),
+        trial([0, 0], [0, 0], test_domain="a+c", metrics={("a/in", "accuracy"): first}),
+        trial([0, 0], [0, 0], test_domain="b+c", metrics={("b/in", "accuracy"): second}),
     ]
 
 

@@ -40,9 +40,9 @@ FLAWS = {
         "adam: 21 of 36 trials",
     ),
     "constant-predictor": (changed(lambda *_: {"top_share": 1.0}), "majority baseline is 12.0%"),
-    "penalty": (
-        changed(lambda *_: {"penalty_from": 21}),
-        "step 20, before its penalty began at step 21",
+    "hardware": (
+        changed(lambda t, n: {"precision": "bf16"} if n == 3 else {}),
+        "adam mixes the precisions bf16 and fp32",
     ),
     "seeds": (sound_trials(seeds=2), "Every cell has 2 seeds"),
     "fingerprints": (changed(lambda *_: {"fingerprint": "other"}), "2 different fingerprints"),
@@ -67,6 +67,14 @@ def test_each_flaw_fails_its_own_check_and_no_other(tmp_path, check):
     assert list(found) == [check]
     assert evidence in found[check]["evidence"]
     assert found[check]["advice"]
+
+
+def test_a_winner_from_before_its_penalty_is_flagged_where_a_protocol_allows_one(tmp_path):
+    trials = changed(lambda *_: {"penalty_from": 21})
+
+    assert not failed(build(tmp_path / "default", trials))
+    found = failed(build(tmp_path / "domainbed", trials, select_before_penalty=True))
+    assert "step 20, before its penalty began at step 21" in found["penalty"]["evidence"]
 
 
 def test_only_strict_turns_a_failed_check_into_an_exit_code(tmp_path):

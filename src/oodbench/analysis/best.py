@@ -9,7 +9,7 @@ from oodbench.analysis.labels import groups
 from oodbench.analysis.selection import planned_seeds, sign
 from oodbench.analysis.statistics import estimate
 from oodbench.store.journal import FINISHED
-from oodbench.store.results import LABELS, Results
+from oodbench.store.results import LABELS, READING, Results
 
 AVERAGE = "Avg"
 ROW = ["model", "algorithm", "optimizer", "variant"]
@@ -44,7 +44,7 @@ def best(results: Results, winners: pd.DataFrame, ceilings: pd.DataFrame) -> pd.
         .join(ood)
         .join(by_cell[["test_max", "regret"]].mean())
         .join(counts.fillna(0).astype(int))
-        .join(results.cells[["ood_metric", "higher_is_better"]])
+        .join(results.cells[["ood_metric", *READING]])
     )
 
 
@@ -55,10 +55,10 @@ def domainbed(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
     within each seed first, and is void if a domain is missing.
     """
     scores = winners.pivot(index="seed", columns="cell_id", values="ood_score")
-    rows = []
+    rows, kind = [], ["higher_is_better", "unit", "unlabeled"]
     for _, dataset in groups(results.cells, ["dataset"]):
         domains = dataset.test_domain.unique()
-        for labels, cells in groups(dataset, ["dataset", *ROW, "higher_is_better"]):
+        for labels, cells in groups(dataset, ["dataset", *ROW, *kind]):
             table = scores.reindex(columns=cells.index).set_axis(cells.test_domain, axis=1)
             table = table.reindex(columns=domains)
             columns = [(domain, table[domain].dropna()) for domain in domains]
@@ -71,7 +71,7 @@ def domainbed(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
                 )
             # As DomainBed prints it: the mean of the row, even if its cells differ in their seeds.
             rows[-1]["ood_score"] = table.mean().mean(skipna=False)
-    return pd.DataFrame(rows)[[*LABELS, "ood_score", "ood_se", "seeds", "higher_is_better"]]
+    return pd.DataFrame(rows)[[*LABELS, "ood_score", "ood_se", "seeds", *kind]]
 
 
 def missing_seeds(results: Results, winners: pd.DataFrame) -> dict[str, list[int]]:

@@ -1,6 +1,6 @@
 """How cells are grouped and named."""
 
-import re
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from oodbench.store.results import LABELS
 
+ALL = "(all)"  # in place of a label that is averaged over
 # Optimizers are compared within a panel: the cells that agree on everything else.
 PANEL = [label for label in LABELS if label != "optimizer"]
 
@@ -46,13 +47,26 @@ def cell_names(cells: pd.DataFrame) -> dict[str, str]:
     return {cell_id: describe(cell, labels) or cell.dataset for cell_id, cell in cells.iterrows()}
 
 
-def partition(variant: str, prefix: str) -> tuple[str, str]:
-    """Split a grid point into the settings under `prefix`, without it, and the others."""
-    settings = re.split(r", (?=[\w.]+=)", variant)
-    return (
-        ", ".join(one.removeprefix(prefix) for one in settings if one.startswith(prefix)),
-        ", ".join(one for one in settings if not one.startswith(prefix)),
-    )
+def grid_text(cells: pd.DataFrame, prefix: str) -> tuple[pd.Series, pd.Series]:
+    """Write each cell's grid point in two parts: the settings under `prefix`, and the others.
+
+    `prefix` is a whole key, or a section with its dot, which the first part leaves out.
+    """
+    own, rest = [], []
+    for grid, variant in zip(cells.grid, cells.variant, strict=True):
+        texts = {key: f"{key}={written(value)}" for key, value in grid.items()}
+        if prefix.endswith("."):
+            taken = [texts.pop(k).removeprefix(prefix) for k in grid if k.startswith(prefix)]
+        else:
+            taken = [texts.pop(prefix)] if prefix in texts else []
+        own.append(", ".join(taken))
+        rest.append(", ".join(texts.values()) if grid else variant)
+    return pd.Series(own, cells.index, str), pd.Series(rest, cells.index, str)
+
+
+def written(value: object) -> str:
+    """Return a setting's value as a spec has it, without quotes."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def some(items: Iterable[str], most: int = 4) -> str:

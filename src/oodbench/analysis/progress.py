@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from oodbench.analysis.labels import groups
 from oodbench.analysis.selection import searches, sign, take
 from oodbench.analysis.statistics import estimate, expected_best
-from oodbench.store.results import LABELS, Results
+from oodbench.store.results import LABELS, READING, Results
 
 TOP = 10
 CURVES = {"train": "train_score", "id": "id_score", "ood": "ood_score"}
@@ -24,10 +24,10 @@ def budget(results: Results, points: pd.DataFrame) -> pd.DataFrame:
     """
     paths: dict[str, list[dict[str, NDArray]]] = {}
     for cell, _, rows, leaders in searches(results, points):
-        up = 1 if results.cells.higher_is_better[cell] else -1
         n = np.arange(1, len(rows) + 1)
         path = {"ood_selected": take(points, "ood_score", leaders)}
         for name in ("id", "ood"):
+            [up] = sign(results.cells.loc[[cell]], f"{name}_score")
             values = up * take(points, f"{name}_score", rows)
             path[f"{name}_best"] = up * np.fmax.accumulate(values)
             path[f"{name}_top{TOP}"] = up * _running_top_mean(values, TOP)
@@ -61,7 +61,7 @@ def _running_top_mean(values: NDArray, k: int) -> NDArray[np.float64]:
 
 def curves(results: Results, points: pd.DataFrame, top: int, rank: str) -> pd.DataFrame:
     """Return every checkpoint of each cell's `top` trials by the score `rank`, over all seeds."""
-    order = (points[CURVES[rank]] * sign(points)).dropna()
+    order = (points[CURVES[rank]] * sign(points, CURVES[rank])).dropna()
     place = order.groupby(points.cell_id).rank(method="first", ascending=False).astype(int)
     chosen = points[[*LABELS, "trial_id", "seed"]].join(
         place[place <= top].rename("rank"), how="inner"
@@ -81,7 +81,7 @@ def stopping(results: Results, early: pd.DataFrame) -> pd.DataFrame:
     early = early[several[early.index] & early.val_score.notna()]
     last = last.loc[early.index]
     return (
-        early[[*LABELS, "trial_id", "seed", "step", "higher_is_better"]]
+        early[[*LABELS, "trial_id", "seed", "step", *READING]]
         .assign(
             stop=early.step / last.step,
             delta_id=early.id_score - last.id_score,
@@ -94,7 +94,7 @@ def stopping(results: Results, early: pd.DataFrame) -> pd.DataFrame:
 def stopping_summary(trials: pd.DataFrame) -> pd.DataFrame:
     """Summarise `stopping` by cell. The interval of ΔOOD is over the seeds' means."""
     rows = []
-    for cell, part in groups(trials, [*LABELS, "higher_is_better"]):
+    for cell, part in groups(trials, [*LABELS, *READING]):
         means = part[["delta_id", "delta_ood"]].groupby(part.seed).mean()
         ood = estimate(means.delta_ood)
         q1, median, q3 = np.quantile(part.stop, [0.25, 0.5, 0.75])

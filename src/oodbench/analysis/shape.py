@@ -1,15 +1,17 @@
 """How OOD scores depend on ID scores, over the trials of a panel."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from oodbench.analysis.labels import PANEL, groups
-from oodbench.analysis.selection import sign
+from oodbench.analysis.labels import ALL, PANEL, groups
+from oodbench.analysis.selection import is_accuracy, sign
 from oodbench.analysis.statistics import curvature, estimate, line, spearman
 from oodbench.store.results import LABELS
 
-ALL = "(all)"
 BINS = 10
 MEASURES = {"id_score": "ID", "ood_score": "OOD", "gap": "ID − OOD"}
 MIN_TRIALS = 20  # for naming the type of return
@@ -59,24 +61,33 @@ def fits(points: pd.DataFrame, baseline: str | None = None) -> pd.DataFrame:
 
 
 def returns(points: pd.DataFrame) -> pd.DataFrame:
-    """Name each panel's type of return, from the rank correlation and the quadratic term."""
+    """Name each panel's type of return on linear axes and, for accuracies, on probit axes.
+
+    A straight line on one pair of axes is a curve on the other. `points` is `with_probits`.
+    """
     rows = []
     for panel, trials in groups(points, PANEL):
-        x, y = (trials[score].to_numpy() * sign(trials) for score in ("id_score", "ood_score"))
-        enough = len(trials) >= MIN_TRIALS
-        rho, c = (spearman(x, y), curvature(x, y)) if enough else [(np.nan,) * 3] * 2
-        kind = np.select(
-            [rho[2] < 0, np.isnan(c[0]) or np.isnan(rho[0]), c[1] > 0, c[2] < 0],
-            ["inverse", "undetermined", "increasing", "diminishing"],
-            "linear",
-        )
-        rows.append(
-            panel
-            | {"trials": len(trials), "returns": str(kind)}
-            | dict(zip(["curvature", "curvature_low", "curvature_high"], c, strict=True))
-            | dict(zip(["spearman", "spearman_low", "spearman_high"], rho, strict=True))
-        )
+        x, y = (trials[s].to_numpy() * sign(trials, s) for s in ("id_score", "ood_score"))
+        row = panel | {"trials": len(trials)} | _returns(x, y)
+        if (is_accuracy(trials) & is_accuracy(trials, "id_")).all():
+            probit = _returns(trials.id_probit.to_numpy(), trials.ood_probit.to_numpy())
+            row |= {f"probit_{key}": probit[key] for key in probit if "spearman" not in key}
+        rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _returns(x: NDArray, y: NDArray) -> dict[str, Any]:
+    rho, c = (spearman(x, y), curvature(x, y)) if len(x) >= MIN_TRIALS else [(np.nan,) * 3] * 2
+    kind = np.select(
+        [rho[2] < 0, np.isnan(c[0]) or np.isnan(rho[0]), c[1] > 0, c[2] < 0],
+        ["inverse", "undetermined", "increasing", "diminishing"],
+        "linear",
+    )
+    return (
+        {"returns": str(kind)}
+        | dict(zip(["curvature", "curvature_low", "curvature_high"], c, strict=True))
+        | dict(zip(["spearman", "spearman_low", "spearman_high"], rho, strict=True))
+    )
 
 
 def bins(points: pd.DataFrame) -> pd.DataFrame:

@@ -48,9 +48,14 @@ def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     return adjusted
 
 
-def probability_of_improvement(x: ArrayLike, y: ArrayLike) -> float:
-    """Return P(X > Y) + ½P(X = Y) over all pairs of runs (Agarwal et al., 2021)."""
-    return float((np.sign(np.subtract.outer(x, y)).mean() + 1) / 2)
+def probability_of_improvement(x: NDArray, y: NDArray) -> NDArray[np.float64]:
+    """Return P(X > Y) + ½P(X = Y) over all pairs of runs (Agarwal et al., 2021).
+
+    Runs lie along the last axis, and NaN stands for none. Without runs it is ½.
+    """
+    signs = np.sign(x[..., None] - y[..., None, :])
+    pairs = np.maximum(1, np.isfinite(signs).sum((-2, -1)))
+    return (np.nansum(signs, (-2, -1)) / pairs + 1) / 2
 
 
 def line(x: NDArray, y: NDArray) -> tuple[float, float, float]:

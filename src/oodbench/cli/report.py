@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from oodbench.builtin.reports import oodbench_plots, oodbench_tables
 from oodbench.cli.options import Format, Names, StudyOption, study_folder
-from oodbench.report.catalog import PLOTS, TABLES, find
+from oodbench.plugin import registry
+from oodbench.report.catalog import find
 from oodbench.util.errors import UserError, suggest
 
 if TYPE_CHECKING:
@@ -27,6 +29,10 @@ def _option(metavar: str, help: str, names: Iterable[str] = ()) -> Any:
     )
 
 
+def _one_of(names: Iterable[str]) -> Any:
+    return _option("NAME", f"{', '.join(names)}, or a plugin's.", names)
+
+
 # A callback with an argument, not subcommands, so that the checks share every option.
 @app.callback(
     invoke_without_command=True,
@@ -43,11 +49,14 @@ def report(
         ),
     ] = None,
     study: StudyOption = None,
-    table: Annotated[list[str] | None, _option("NAME", f"{', '.join(TABLES)}.", TABLES)] = None,
-    plot: Annotated[list[str] | None, _option("NAME", f"{', '.join(PLOTS)}.", PLOTS)] = None,
+    table: Annotated[list[str] | None, _one_of(oodbench_tables())] = None,
+    plot: Annotated[list[str] | None, _one_of(oodbench_plots())] = None,
     select: Annotated[
         str | None,
         _option("RULE", f"{', '.join(_RULES)}. Default: the spec's, or id.", _RULES),
+    ] = None,
+    metric: Annotated[
+        str | None, _option("NAME", "Show this metric of the same checkpoints, such as macro_f1.")
     ] = None,
     format: Annotated[Format | None, typer.Option(help="How to write tables.")] = None,
     out: Annotated[
@@ -66,29 +75,39 @@ def report(
         bool, typer.Option("--filtered", help="Leave out trials with ID accuracy <= 1/classes.")
     ] = False,
     threshold: Annotated[float | None, _option("X", "Filter at this ID accuracy instead.")] = None,
-    between: Annotated[str | None, _option("KIND", "compare: optimizer or algorithm.")] = None,
-    baseline: Annotated[str | None, _option("NAME", "fits: the optimizer to measure from.")] = None,
+    between: Annotated[
+        str | None, _option("KEY", "The contenders: algorithm, optimizer, model or a grid's key.")
+    ] = None,
+    baseline: Annotated[
+        str | None, _option("NAME", "The contender that others are set against, also in fits.")
+    ] = None,
     top: Annotated[int, _option("K", "curves: trials per optimizer. Default: 14.")] = 14,
     rank: Annotated[str | None, _option("SCORE", "curves: rank by train, id or ood.")] = None,
     setting: Annotated[str | None, _option("KEY", "histograms: default optimizer.lr.")] = None,
     page: Annotated[int, _option("N", "Which page of a plot with many panels.")] = 1,
+    plugin: Annotated[
+        list[Path] | None, _option("FILE", "A file that adds tables or plots.")
+    ] = None,
 ) -> None:
-    """Show a study's results: bare, the headline table and report.html."""
+    """Show a study's results: bare, the answer, each cell's result and report.html."""
     from oodbench.report.view import Options, View
 
+    for path in plugin or ():
+        registry.add_file(path)
     tables, plots = list(table or ()), list(plot or ())
     if check is not None:
+        kinds = [kind for kind in ("table", "plot") if check in registry.names(kind)]
         if check not in _CHECKS:
-            hint = f"--table {check}" if check in TABLES else f"--plot {check}" * (check in PLOTS)
-            way = f"Did you mean {hint}?" if hint else suggest(check, _CHECKS)
+            way = f"Did you mean --{kinds[0]} {check}?" if kinds else suggest(check, _CHECKS)
             raise UserError(f'There is no report "{check}". {way}')
         tables.insert(0, check)
-        plots += [check] * (check in PLOTS)
+        plots += [check] * ("plot" in kinds)
     for kind, names in (("table", tables), ("plot", plots)):
         for name in names:
             find(kind, name)
     options = Options(
         select=select,
+        metric=metric,
         dataset=dataset or (),
         test_domain=test_domain or (),
         model=model or (),
@@ -118,7 +137,9 @@ def _deliver(
     suffix = file.suffix.lower() if file else ""
     bare = not tables and not plots
     page = bare and (suffix == ".html" or (not file and format in (None, "text")))
-    tables = ["best"] if bare else tables
+    if bare:  # a file, or a format for programs, holds one table
+        one = not page and (file or format in ("csv", "json"))
+        tables = ["best"] if one else ["ranking", "best"]
     to_table = bool(tables) and not page and file and (suffix in _SUFFIXES or not plots)
     if file and len(tables if to_table else plots) > 1:
         raise UserError(f"--out {out} is one file, for several results. Name a folder instead.")
@@ -130,9 +151,11 @@ def _deliver(
         raise UserError(f"--format {format} holds one table. Ask for one, or name an --out folder.")
     format = format or (_SUFFIXES[suffix] if to_table else "text")
 
-    for name in tables:
+    for number, name in enumerate(tables):
         ending = next(key for key, value in _SUFFIXES.items() if value == format)
         in_folder = folder / f"{name}-table{ending}" if out and not file and not page else None
+        if number and not in_folder:
+            print()
         _table(view, name, format, file if to_table else in_folder)
     for name in plots:
         path = file if file and not to_table else folder / f"{name}.png"
@@ -181,6 +204,6 @@ def _plot(view: "View", name: str, path: Path, format: str | None) -> None:
 def _enforce(view: "View") -> None:
     from oodbench.analysis.soundness import soundness
 
-    verdicts = soundness(view)
+    verdicts = soundness(view.as_scored)
     if failed := verdicts.check[verdicts.verdict == "fail"].tolist():
         sys.exit(f"Soundness checks failed: {', '.join(failed)}.")

@@ -35,6 +35,13 @@ def render(frame: pd.DataFrame, format: str, title: str = "", notes: Sequence[st
     return _WRITERS[format](frame, title, notes).rstrip("\n")
 
 
+def paragraph(text: str, format: str) -> str:
+    """Return a sentence to stand above a table. LaTeX has it as a comment."""
+    if format == "markdown":
+        return _escaped(text)
+    return f"% {_shown(text)}" if format == "latex" else _shown(text)
+
+
 def printed(frame: pd.DataFrame) -> tuple[list[list[str]], list[bool]]:
     """Return the header and the rows as one-line strings, and which columns hold figures."""
     rows = [[_shown(value) for value in row] for row in _rows(frame)]
@@ -104,18 +111,19 @@ def _text(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     return _blocks(_shown(title), table, "\n".join(map(_shown, notes)))
 
 
-def _markdown(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", _shown(text))
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _shown(text))
 
+
+def _markdown(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     cells, figures = printed(frame)
-    header, *rows = _aligned([[escape(cell) for cell in row] for row in cells], figures)
+    header, *rows = _aligned([[_escaped(cell) for cell in row] for row in cells], figures)
     rule = [
         "-" * (cell_len(cell) - 1) + (":" if right else "-")
         for cell, right in zip(header, figures, strict=True)
     ]
     table = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    return _blocks(title and f"**{escape(title)}**", table, *map(escape, notes))
+    return _blocks(title and f"**{_escaped(title)}**", table, *map(_escaped, notes))
 
 
 def _latex(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:

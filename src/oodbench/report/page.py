@@ -13,14 +13,15 @@ from plotly.offline import get_plotlyjs
 
 from oodbench import __version__
 from oodbench.analysis.labels import PANEL, describe, groups, telling
-from oodbench.report.catalog import PLOTS, TABLES
+from oodbench.plugin import registry
 from oodbench.report.formats import printed
 from oodbench.report.plots import make_plot
 from oodbench.report.plots.style import looks
 from oodbench.report.tables import make_table
-from oodbench.report.tables.comparison import finding
 from oodbench.report.tables.results import setting_texts
+from oodbench.report.tables.verdict import answer
 from oodbench.report.view import NothingToShowError, View
+from oodbench.store.results import SHARE
 
 _DPI = 130
 _SYMBOLS = {"o": "circle", "s": "square", "D": "diamond", "P": "cross", "X": "x", "*": "star"}
@@ -42,10 +43,10 @@ def write_page(view: View, path: Path) -> None:
                 absent.append((name, str(reason).splitlines()[0]))
         return made
 
-    tables = each(TABLES, make_table)
+    tables = each(registry.names("table"), make_table)
     soundness = tables.pop("soundness")
-    plots = each(PLOTS, _picture)
-    headline, detail = finding(view)
+    plots = each(registry.names("plot"), _picture)
+    headline, detail = answer(view), " ".join(view.notes())
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     text = template.render(
@@ -81,7 +82,7 @@ def _panels(view: View) -> list[dict[str, Any]]:
     labels = telling(results.cells, PANEL) or ["dataset"]
     by_name = looks(results.optimizers)
     for panel, trials in groups(view.scored(), PANEL):
-        accuracy, traces = bool(trials.higher_is_better.all()), []
+        accuracy, traces = bool(trials.unit.eq(SHARE).all()), []
         for optimizer, rows in trials.groupby("optimizer", sort=False):
             keys, hovers = results.varied[rows.cell_id.iloc[0]], []
             for trial, trial_id, seed, step in rows[["trial_id", "seed", "step"]].itertuples():

@@ -1,23 +1,28 @@
 """What every table and plot is made from: a study, filtered, under one selection rule."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
 from oodbench.analysis.labels import count, describe, some
+from oodbench.analysis.progress import CURVES
 from oodbench.analysis.selection import (
     Rule,
     above_chance,
     choose_checkpoints,
     find_rule,
+    is_accuracy,
     unvalidated,
     winners,
 )
 from oodbench.analysis.shape import with_probits
 from oodbench.analysis.soundness.evidence import Evidence
+from oodbench.analysis.verdict.contest import Contest, contests
+from oodbench.analysis.verdict.question import questions, stated
+from oodbench.analysis.verdict.scores import Scores
 from oodbench.store.results import Results, load_results
 from oodbench.util.errors import UserError, suggest
 
@@ -31,6 +36,7 @@ class Options:
     """The options of `oodbench report`, which describes them."""
 
     select: str | None = None
+    metric: str | None = None
     dataset: Sequence[str] = ()
     test_domain: Sequence[str] = ()
     model: Sequence[str] = ()
@@ -46,10 +52,8 @@ class Options:
     page: int = 1
 
     def __post_init__(self) -> None:
-        choices = {"between": ["optimizer", "algorithm"], "rank": ["train", "id", "ood"]}
-        for option, names in choices.items():
-            if (value := getattr(self, option)) not in (None, *names):
-                raise UserError(f'--{option} cannot be "{value}". {suggest(value, names)}')
+        if self.rank not in (None, *CURVES):
+            raise UserError(f'--rank cannot be "{self.rank}". {suggest(str(self.rank), CURVES)}')
         if self.threshold is not None and not 0 <= self.threshold < 1:
             raise UserError("--threshold is an accuracy as a fraction, such as 0.2.")
         if min(self.top, self.page) < 1:
@@ -74,7 +78,26 @@ class View(Evidence):
 
     @classmethod
     def load(cls, folder: Path, options: Options) -> "View":
-        return cls.of(load_results(folder, options.filters), options)
+        results = load_results(folder, options.filters)
+        return cls.of(results.rescored(options.metric) if options.metric else results, options)
+
+    @cached_property
+    def as_scored(self) -> "View":
+        """The view by the study's own scores, whatever `--metric` shows."""
+        if self.results.metric is None:
+            return self
+        return View.load(self.results.folder, replace(self.options, metric=None))
+
+    @cached_property
+    def scores(self) -> Scores:
+        return Scores(self.results, self.points)
+
+    @cached_property
+    def contests(self) -> list[Contest]:
+        """The study's questions, each on the cells whose scores can be averaged."""
+        cells, options = self.results.cells, self.options
+        asked = questions(cells, stated(self.results), options.between, options.baseline)
+        return contests(self.scores, asked)
 
     def winners_by(self, rule: Rule) -> pd.DataFrame:
         """Return each cell and seed's selected trial under any rule."""
@@ -104,11 +127,12 @@ class View(Evidence):
     def accuracies(self) -> pd.DataFrame:
         """The `scored` trials whose scores are accuracies, with their probits."""
         points = self.scored()
-        if not points.higher_is_better.any():
+        points = points[is_accuracy(points) & is_accuracy(points, "id_")]
+        if points.empty:
             raise NothingToShowError(
-                "This needs accuracies, and the study's scores are errors. Try --plot scatter."
+                "This needs accuracies, and the study's scores are not. Try --plot scatter."
             )
-        return with_probits(points[points.higher_is_better], self.results.splits)
+        return with_probits(points, self.results.splits)
 
     @property
     def filtering(self) -> bool:
@@ -128,7 +152,14 @@ class View(Evidence):
         if shown is not None and self.filtering:
             floor = "1/classes" if self.options.threshold is None else self.options.threshold
             used += f" (ID accuracy above {floor})"
-        return [f"Selection: {self.rule}. Trials: {tally}{used}.", *self._gaps]
+        notes = [f"Selection: {self.rule}. Trials: {tally}{used}.", *self._gaps]
+        if self.results.metric:
+            notes.append(f"Scores are {self.results.metric}, where the study's own score selects.")
+        if len(seen := self.results.cells.dataset[self.results.cells.unlabeled].unique()):
+            notes.append(
+                f"Algorithms could see unlabeled inputs of the held-out domain: {some(seen)}."
+            )
+        return notes
 
     def dependence(self) -> list[str]:
         """Warn, for a statistic that treats trials as a sample, if the search steered them."""
@@ -154,9 +185,10 @@ class View(Evidence):
             ]
         if (unusable := done & ~trials.index.isin(self.points.index)).any():
             cells = some(map(self.names.__getitem__, trials.cell_id[unusable].unique()))
+            early = " under the penalty" * bool(trials.penalty_from[unusable].any())
             return [
                 f"The {self.rule.name} rule has no score to choose by for "
-                f"{count(unusable.sum(), 'trial')}, in: {cells}."
+                f"{count(unusable.sum(), 'trial')}{early}, in: {cells}."
             ]
         if self.rule.score == "val_score" and (blind := done & unvalidated(self.results)).any():
             return [

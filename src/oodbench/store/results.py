@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,40 @@ from oodbench.store.database import reading
 from oodbench.util.errors import UserError, suggest
 
 LABELS = ["dataset", "test_domain", "model", "algorithm", "optimizer", "variant"]
+SHARE = "share"
+"""The unit of a score that lies in [0, 1], and is shown in percent."""
+READING = ["higher_is_better", "unit", "id_higher_is_better", "id_unit"]
+"""The columns of a cell and of its trials that say how to read their OOD and ID scores."""
 
+_UNLISTED = {"loss": (False, "")}  # what every study stores, with or without `measures`
+_CELLS = """
+WITH own AS (
+    SELECT *, if(higher_is_better, 'share', '') AS unit FROM cells WHERE NOT auxiliary
+), known AS (SELECT DISTINCT ON (cell_id, metric) * FROM measures)
+SELECT own.* REPLACE (coalesce(ood.unit, own.unit) AS unit),
+       coalesce(id.higher_is_better, own.higher_is_better) AS id_higher_is_better,
+       coalesce(id.unit, ood.unit, own.unit) AS id_unit,
+       coalesce(val.higher_is_better, own.higher_is_better) AS val_higher_is_better,
+       coalesce(val.unit, ood.unit, own.unit) AS val_unit
+FROM own
+LEFT JOIN known ood ON ood.cell_id = own.cell_id AND ood.metric = ood_metric
+LEFT JOIN known id ON id.cell_id = own.cell_id AND id.metric = id_metric
+LEFT JOIN known val ON val.cell_id = own.cell_id AND val.metric = val_metric
+ORDER BY position, own.cell_id
+"""
 _TRIALS = """
-SELECT trials.*, position, higher_is_better, classes
+SELECT trials.*, chosen.* EXCLUDE (cell_id)
 FROM trials JOIN chosen USING (cell_id) ORDER BY position, seed, number
 """
 _CHECKPOINTS = """
-SELECT trial, checkpoints.* EXCLUDE (trial_id)
-FROM checkpoints JOIN done USING (trial_id) ORDER BY trial, step
+SELECT trial, scores.* EXCLUDE (trial_id, stage)
+FROM scores JOIN done USING (trial_id, stage) ORDER BY trial, step
+"""
+# Another metric on the splits that each score averages, or NULL if one of them lacks it.
+_RESCORED = """
+SELECT trial, step, score, sum(value * weight) AS value
+FROM metrics JOIN done USING (trial_id, stage) JOIN parts USING (trial, split)
+WHERE metric = ? GROUP BY trial, step, score, splits HAVING count(value) = splits
 """
 # For each trial and each other domain, the run that holds out both: NULL if it is not there.
 _PAIRS = """
@@ -34,7 +60,7 @@ WITH domains AS (
     FROM trials JOIN cells USING (cell_id) WHERE status = 'done'
 ), needed AS (
     SELECT runs.*, trial, domain, list_sort([held_out[1], domain]) AS pair
-    FROM runs JOIN done USING (trial_id) JOIN domains USING (dataset)
+    FROM runs JOIN (SELECT trial, trial_id FROM done) USING (trial_id) JOIN domains USING (dataset)
     WHERE len(held_out) = 1 AND domain <> held_out[1]
 ), pairs AS (
     SELECT trial, domain, pair, count(*) OVER (PARTITION BY trial) AS needs,
@@ -62,10 +88,39 @@ class Results:
     checkpoints: pd.DataFrame
     splits: pd.DataFrame
     optimizers: Sequence[str]  # of the whole study, whatever the filters
+    metric: str | None = None  # that `rescored` has put in place of the ID and OOD scores
 
     @property
     def name(self) -> str:
         return self.facts.get("name") or self.folder.resolve().name
+
+    @property
+    def imported(self) -> bool:
+        return "imported_from" in self.facts
+
+    @cached_property
+    def notes(self) -> pd.DataFrame:
+        """What was noticed before training, of these cells and of those that were left out."""
+        notes = self.query("SELECT cell_id, kind, message FROM notes")
+        return notes[notes.cell_id.isna() | notes.cell_id.isin(self.cells.index)]
+
+    @cached_property
+    def score_parts(self) -> pd.DataFrame:
+        """The splits behind each search's `score` "id" or "ood", with `size` and `weight`."""
+        rows = []
+        by_search = self.splits[~self.splits["size"].eq(0).fillna(False)]
+        for (cell, seed), splits in by_search.groupby(["cell_id", "seed"]).indices.items():
+            named = self.cells.score_splits[cell]
+            found = by_search.iloc[splits][["split", "role", "size"]].to_numpy()
+            for score, role in (("id", "val"), ("ood", "test")):
+                own = [s for s in found if (s[0] in named[score] if named else s[1] == role)]
+                counts = [size if score in named.get("pooled", ()) else 1 for *_, size in own]
+                rows += [
+                    (cell, seed, score, split, size, count / sum(counts), len(own))
+                    for (split, _, size), count in zip(own, counts, strict=True)
+                ]
+        columns = ["cell_id", "seed", "score", "split", "size", "weight", "splits"]
+        return pd.DataFrame(rows, columns=columns).astype({"size": "Float64", "seed": int})
 
     @cached_property
     def settings(self) -> list[dict[str, Any]]:
@@ -87,7 +142,7 @@ class Results:
     def pair_scores(self) -> pd.DataFrame:
         """Leave-one-out `score` by `trial` and `step`, where every held-out pair has that step."""
         # Rounded, so that the order of summation cannot break a tie.
-        return self._query(
+        return self.query(
             f"""{_PAIRS} SELECT trial, step, round(avg(value), 12) AS score
             FROM pairs JOIN metrics USING (trial_id, stage, split, metric)
             GROUP BY trial, step, needs HAVING count(value) = needs""",
@@ -97,7 +152,7 @@ class Results:
     @cached_property
     def missing_pairs(self) -> pd.DataFrame:
         """The `pair` of held-out domains whose run a `trial` lacks for leave-one-out."""
-        return self._query(
+        return self.query(
             f"""{_PAIRS} SELECT trial, array_to_string(pair, '+') AS pair
             FROM pairs WHERE trial_id IS NULL ORDER BY ALL""",
             done=_done(self.trials),
@@ -107,14 +162,51 @@ class Results:
         """Return `trial_id`, `split` and `value` of a metric at the given trials' `step`."""
         if points.empty:
             return pd.DataFrame(columns=["trial_id", "split", "value"])
-        return self._query(
+        return self.query(
             """SELECT trial_id, split, value FROM metrics JOIN points USING (trial_id, stage, step)
             WHERE metric = ? ORDER BY ALL""",
             [metric],
             points=points[["trial_id", "step"]].assign(stage=points.final_stage),
         )
 
-    def _query(self, sql: str, parameters: object = None, **frames: pd.DataFrame) -> pd.DataFrame:
+    def rescored(self, metric: str) -> "Results":
+        """Return the study with `metric` as its ID and OOD score. Selection stays as it was."""
+        changed = self.cells.index[
+            (self.cells.id_metric != metric) | (self.cells.ood_metric != metric)
+        ]
+        if changed.empty:
+            return self
+        done = _done(self.trials[self.trials.cell_id.isin(changed)])
+        parts = self.trials.loc[done.trial, ["cell_id", "seed"]].reset_index(names="trial")
+        parts = parts.merge(self.score_parts)[["trial", "score", "split", "weight", "splits"]]
+        found = self.query(_RESCORED, [metric], done=done, parts=parts) if len(parts) else parts
+        if found.empty and len(changed) == len(self.cells):
+            names = self.query("SELECT DISTINCT metric FROM metrics ORDER BY 1").metric
+            raise UserError(
+                f'No test or validation split has the metric "{metric}". '
+                + suggest(metric, names[names != metric])
+            )
+        scores = self.checkpoints.assign(test_score=self.checkpoints.ood_score)
+        at = scores.trial.isin(done.trial)
+        scores.loc[at, ["id_score", "ood_score", "train_score", "id_score_a", "id_score_b"]] = None
+        for name, values in found.groupby("score"):
+            values = scores.loc[at, ["trial", "step"]].merge(values, how="left")
+            scores.loc[at, f"{name}_score"] = values.value.to_numpy()
+
+        cells = self.cells.assign(ood_metric=metric, id_metric=metric)
+        measures = self.query("FROM measures WHERE metric = ?", [metric]).set_index("cell_id")
+        for column, usual in zip(READING, _UNLISTED.get(metric, (None, None)) * 2, strict=True):
+            own = column.removeprefix("id_")
+            listed = measures[own].to_dict()
+            cells[column] = [
+                listed.get(cell, value if usual is None else usual)
+                for cell, value in self.cells[own].items()
+            ]
+        trials = self.trials.drop(columns=READING).join(cells[READING], on="cell_id")
+        return replace(self, cells=cells, trials=trials, checkpoints=scores, metric=metric)
+
+    def query(self, sql: str, parameters: object = None, **frames: pd.DataFrame) -> pd.DataFrame:
+        """Return the result of a read-only query, which may use `frames` as tables."""
         with reading(self.folder) as connection:
             for name, frame in frames.items():
                 connection.register(name, frame)
@@ -125,20 +217,29 @@ def load_results(folder: Path, filters: Mapping[str, Sequence[str]] | None = Non
     """Read the cells whose labels are among `filters`, such as `{"optimizer": ["adam"]}`."""
     with reading(folder) as connection:
         facts = dict(connection.execute("SELECT key, value FROM study").fetchall())
-        cells = connection.execute(
-            "SELECT * FROM cells WHERE NOT auxiliary ORDER BY position, cell_id"
-        ).df()
+        cells = connection.execute(_CELLS).df()
         if cells.empty:
             raise UserError(f"{folder} has no cells yet. Run the study first.")
         optimizers = cells.optimizer.unique().tolist()
         cells = _filtered(cells.assign(position=range(len(cells))), filters or {})
-        connection.register("chosen", cells[["cell_id", "position", "higher_is_better", "classes"]])
+        cells["test_higher_is_better"] = cells.higher_is_better  # whatever metric is shown
+        for column in ("space", "definition", "grid", "score_splits"):
+            cells[column] = [_parsed(text) for text in cells[column]]
+        cells["class_names"] = [
+            _parsed(text) or []
+            for text in cells.get("class_names", cells.space.map(lambda _: None))
+        ]
+        # Cells that differ in a grid over the dataset's own settings are scored on other data.
+        cells["data_point"] = [
+            json.dumps({key: value for key, value in grid.items() if key.startswith("dataset.")})
+            for grid in cells.grid
+        ]
+        shared = ["cell_id", "position", "classes", "data_point", *READING]
+        connection.register("chosen", cells[shared])
         trials = connection.execute(_TRIALS).df()
         connection.register("done", _done(trials))
         checkpoints = connection.execute(_CHECKPOINTS).df()
         splits = connection.execute("FROM splits SEMI JOIN chosen USING (cell_id)").df()
-    for column in ("space", "definition"):
-        cells[column] = [_parsed(text) for text in cells[column]]
     cells = cells.set_index("cell_id")
     return Results(folder, facts, cells, trials, checkpoints, splits, optimizers)
 
@@ -152,13 +253,17 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, value
 
 
-def _parsed(text: object) -> dict[str, Any]:
+def _parsed(text: object) -> Any:
     return (json.loads(text) or {}) if isinstance(text, str) else {}
 
 
 def _done(trials: pd.DataFrame) -> pd.DataFrame:
-    done = trials.trial_id[trials.status == "done"]
-    return pd.DataFrame({"trial": done.index, "trial_id": done.astype("string[pyarrow]")})
+    done = trials.loc[trials.status == "done", ["trial_id", "final_stage"]]
+    return (
+        done.astype("string[pyarrow]")
+        .set_axis(["trial_id", "stage"], axis=1)
+        .assign(trial=done.index)
+    )
 
 
 def _filtered(cells: pd.DataFrame, filters: Mapping[str, Sequence[str]]) -> pd.DataFrame:

@@ -18,6 +18,7 @@ CHECKS: dict[str, Check] = {
     "seeds": design.seeds,
     "fingerprints": design.fingerprints,
     "versions": design.versions,
+    "hardware": design.mixed_hardware,
     "data-sizes": design.data_sizes,
     "published": design.published,
 }

@@ -33,9 +33,8 @@ def fingerprints(study: Evidence) -> Outcome:
     if trials.empty:
         return skipped("The study records no data fingerprints.")
     # A grid over a dataset's own settings gives other data on purpose.
-    data_grid = trials.variant.str.findall(r"dataset\.[^ ,;]+").str.join(" ").fillna("")
-    keys = ["dataset", "test_domain", "seed", "data_grid"]
-    found = trials.assign(data_grid=data_grid).groupby(keys, sort=False).fingerprint.nunique()
+    keys = ["dataset", "test_domain", "seed", "data_point"]
+    found = trials.groupby(keys, sort=False).fingerprint.nunique()
     return Outcome(
         [
             f"{describe(row, keys[:2])}, seed {row.seed}: {row.fingerprint} different fingerprints"
@@ -58,6 +57,25 @@ def versions(study: Evidence) -> Outcome:
         [f"{name} is {' and '.join(sorted(v))}" for name, v in seen.items() if len(v) > 1],
         f"All trials ran on one version of {', '.join(seen)}.",
         "Results can move between versions. Run the study into a new folder with one installation.",
+    )
+
+
+def mixed_hardware(study: Evidence) -> Outcome:
+    trials = study.results.trials
+    trials = trials[trials.status == "done"]
+    if trials.device.isna().all() and trials.precision.isna().all():
+        return skipped("The study records no devices.")
+    flaws = [
+        f"{study.names[cell]} mixes the {what}s {' and '.join(sorted(seen))}"
+        for what in ("device", "precision")
+        for cell, seen in trials[what].dropna().groupby(trials.cell_id, sort=False).unique().items()
+        if len(seen) > 1
+    ]
+    return Outcome(
+        flaws,
+        "Each cell ran on one kind of device, at one precision.",
+        "Rounding differs between them, so the cell may not repeat. For a result to publish, run "
+        "the study into a new folder on one kind of device.",
     )
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from oodbench.analysis.labels import cell_names
-from oodbench.analysis.selection import Rule, winners
+from oodbench.analysis.selection import Rule, cross_fitted, winners
 from oodbench.store.results import Results
 
 
@@ -19,7 +19,8 @@ class Evidence:
 
     @cached_property
     def winners(self) -> pd.DataFrame:
-        return winners(self.points)
+        """The selected trial of each cell and seed."""
+        return cross_fitted(self.results, self.rule, winners(self.points))
 
     @cached_property
     def names(self) -> dict[str, str]:

@@ -41,8 +41,8 @@ def probit(view: View) -> Plot:
             axes.plot(ends, slope * ends + intercept, **_FIT)
             fit = f"slope {slope:.2f}, intercept {intercept:.2f}, R² {r2:.2f}".replace("-", "−")
             _annotate(axes, count(len(x), "trial") + (f"\n{fit}" if np.isfinite(r2) else ""))
-            _probit_ticks(axes.xaxis, "ID")
-            _probit_ticks(axes.yaxis, "OOD")
+            _probit_ticks(axes.xaxis, f"ID {panel.id.name}")
+            _probit_ticks(axes.yaxis, f"OOD {panel.ood.name}")
         return sheet.figure
 
     notes = [*view.notes(points), *clipping(view), *view.dependence()]
@@ -59,9 +59,9 @@ def scatter(view: View) -> Plot:
         for panel in sheet:
             axes = _cloud(sheet, panel, "id_score", "ood_score")
             _annotate(axes, count(len(panel.rows), "trial"))
-            label_scores(axes.xaxis, "ID", panel.accuracy)
-            label_scores(axes.yaxis, "OOD", panel.accuracy)
-            if panel.accuracy:
+            label_scores(axes.xaxis, "ID", panel.id)
+            label_scores(axes.yaxis, "OOD", panel.ood)
+            if panel.id.percent and panel.ood.percent:
                 axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         return sheet.figure
 
@@ -112,4 +112,4 @@ def _probit_ticks(axis: Axis, name: str) -> None:
             if low <= at <= high and all(abs(at - other) > (high - low) / 10 for other in ticks):
                 ticks[at] = percent
     axis.set_ticks(list(ticks), [f"{percent:g}" for percent in ticks.values()])
-    axis.set_label_text(f"{name} accuracy (%)")
+    axis.set_label_text(f"{name} (%)")

@@ -9,10 +9,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from oodbench.analysis import progress
 from oodbench.analysis.progress import CURVES, TOP
 from oodbench.report.plots import Plot
-from oodbench.report.plots.sheet import Sheet, dots, label_scores, optimizer_legend
+from oodbench.report.plots.sheet import Panel, Sheet, dots, label_scores, optimizer_legend
 from oodbench.report.plots.style import FAINT
 from oodbench.report.tables.checks import stopping_trials
 from oodbench.report.view import View
+from oodbench.store.results import READING
 
 _SPLITS = {"train": "Training", "id": "ID", "ood": "OOD"}
 
@@ -40,7 +41,7 @@ def budget(view: View) -> Plot:
                     look = sheet.looks[optimizer]
                     style = {"color": look.colour, "linestyle": look.dash, "linewidth": 1.3}
                     axes.plot(rows.trials, rows[column], **style)
-                label_scores(axes.yaxis, _SPLITS[column.partition("_")[0]], panel.accuracy)
+                _label_split(axes, column.partition("_")[0], panel)
                 _count_along(axes, "Trials")
         return sheet.figure
 
@@ -80,7 +81,7 @@ def curves(view: View) -> Plot:
                     mean = table.dropna().mean(axis=1)
                     axes.plot(mean, color=look.colour, linestyle=look.dash, linewidth=1.7, zorder=3)
             for axes, name in zip(panel.axes, known, strict=True):
-                label_scores(axes.yaxis, _SPLITS[name], panel.accuracy)
+                _label_split(axes, name, panel)
                 _count_along(axes, "Step")
         return sheet.figure
 
@@ -99,9 +100,7 @@ def early_stopping(view: View) -> Plot:
     optimizers = data.optimizer.unique().tolist()
 
     def draw(plot: Plot) -> Figure:
-        sheet = Sheet(
-            view, plot, (1.55, 1.7) if len(optimizers) > 2 else (2.3, 2.2), optimizers, margin=0.6
-        )
+        sheet = Sheet(view, plot, (1.55, 1.7) if len(optimizers) > 2 else (2.3, 2.2), optimizers)
         for panel in sheet:
             for axes, optimizer in zip(panel.axes, optimizers, strict=True):
                 rows = panel.rows[panel.rows.optimizer == optimizer]
@@ -123,13 +122,18 @@ def early_stopping(view: View) -> Plot:
                 axes.update_datalim(panel.rows[["delta_id", "delta_ood"]].agg(["min", "max"]))
                 axes.autoscale_view()
                 axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-                label_scores(axes.xaxis, "ΔID", panel.accuracy, "points")
-                label_scores(axes.yaxis, "ΔOOD", panel.accuracy, "points")
-        left = sheet.columns * sheet.pitch[0]
-        scale = sheet.add_axes(left, sheet.top + sheet.above, 0.08, sheet.size[1])
-        sheet.figure.colorbar(cloud, scale, format=PercentFormatter(1), ticks=[0, 0.5, 1])
-        scale.set_ylabel("Stopping point")
-        scale.yaxis.set_label_coords(5.6, 0.5)
+                label_scores(axes.xaxis, "ΔID", panel.id, "points")
+                label_scores(axes.yaxis, "ΔOOD", panel.ood, "points")
+        sheet.figure.colorbar(
+            cloud,
+            ax=sheet.figure.axes,
+            format=PercentFormatter(1),
+            ticks=[0, 0.5, 1],
+            label="Stopping point",
+            aspect=30,
+            fraction=0.03,
+            pad=0.02,
+        )
         return sheet.figure
 
     notes = [
@@ -137,9 +141,11 @@ def early_stopping(view: View) -> Plot:
         "Δ is the score at the best validation checkpoint minus that at the last; the stopping "
         "point is a share of training. ΔID is the best of many dependent checkpoints.",
     ]
-    return Plot(
-        "What early stopping changes", data.drop(columns="higher_is_better"), notes, draw, "id"
-    )
+    return Plot("What early stopping changes", data.drop(columns=READING), notes, draw, "id")
+
+
+def _label_split(axes: Axes, split: str, panel: Panel) -> None:
+    label_scores(axes.yaxis, _SPLITS[split], panel.ood if split == "ood" else panel.id)
 
 
 def _count_along(axes: Axes, name: str) -> None:

@@ -1,7 +1,4 @@
-"""The page that a plot is drawn on: a title, a legend, a grid of panels and a caption.
-
-It is laid out in inches, as matplotlib's automatic layout would triple the time to draw.
-"""
+"""The page that a plot is drawn on: a title, a legend, a grid of panels and a caption."""
 
 import math
 import textwrap
@@ -20,24 +17,32 @@ from oodbench.analysis.labels import PANEL, describe, groups, telling
 from oodbench.report.plots import Plot
 from oodbench.report.plots.style import INK, looks
 from oodbench.report.view import View
+from oodbench.store.results import SHARE
 from oodbench.util.errors import UserError
 
 MAX_PANELS, MAX_AXES = 12, 20  # on one page
-_LEFT, _RIGHT, _ABOVE, _BELOW = 0.58, 0.16, 0.1, 0.5
-_LINE = 0.135
+_AROUND = 0.7  # inches of labels around one axes
+
+
+class Scale(NamedTuple):
+    """What an axis of scores shows."""
+
+    name: str
+    percent: bool
 
 
 class Panel(NamedTuple):
     labels: dict[str, Any]
     rows: pd.DataFrame  # of the plot's data
     axes: list[Axes]
-    accuracy: bool  # or else its scores are errors
+    id: Scale
+    ood: Scale
 
 
 class Sheet:
     """Iterate over it for the panels of the chosen page, each with one axes per part.
 
-    `size` is that of one axes, `across` the most in a row, and `margin` spare room on the right.
+    `size` is about that of one axes, in inches, and `across` the most in a row.
     """
 
     def __init__(
@@ -48,105 +53,71 @@ class Sheet:
         parts: Sequence[str] = ("",),
         legend: Mapping[str, Artist] | None = None,
         across: int | None = None,
-        margin: float = 0,
     ) -> None:
-        self.view, self.parts = view, parts
+        self.view, self.parts, self.size = view, parts, size
         self.looks = looks(view.results.optimizers)
         panels = list(groups(plot.data, PANEL))
-        per_page = min(MAX_PANELS, max(1, MAX_AXES // len(parts)))
-        pages, page = math.ceil(len(panels) / per_page), view.options.page
-        if page > pages:
-            raise UserError(f"There is no --page {page}: this plot has {pages}.")
-        self.panels = panels[(page - 1) * per_page : page * per_page]
-        if pages > 1:
-            plot.remarks.append(
-                f"Page {page} of {pages}: {len(self.panels)} of {len(panels)} panels. "
-                "Choose others with --page, --dataset or --algorithm."
-            )
+        self.panels = _page(panels, max(1, min(MAX_PANELS, MAX_AXES // len(parts))), view, plot)
+        self.telling = telling(plot.data.assign(optimizer=""), PANEL)
+        shared = describe(panels[0][0], [label for label in PANEL if label not in self.telling])
 
-        names = telling(plot.data.assign(optimizer=""), PANEL)
-        shared = describe(panels[0][0], [label for label in PANEL if label not in names])
-        self.titles = [
-            textwrap.wrap(describe(labels, names), int(13.5 * size[0] * min(len(parts), 2)))
-            for labels, _ in self.panels
-        ]
-        cells = len(self.panels) * len(parts)
-        if len(parts) > 1:
-            self.columns = min(len(parts), across or 6)
+        if len(parts) > 1:  # each panel starts a row
+            columns = min(len(parts), across or 6)
+            self.stride = math.ceil(len(parts) / columns) * columns
         else:
-            self.columns = min(cells, across or (2 if cells == 4 else 3))
-        self.rows_each = math.ceil(len(parts) / self.columns)
-        rows = (
-            math.ceil(cells / self.columns)
-            if len(parts) == 1
-            else len(self.panels) * self.rows_each
-        )
-        scale = 1.35 if cells == 1 else 1
-        self.size = (scale * size[0], scale * size[1])
-        self.part_height = _LINE * 1.2 * any(parts)
-        self.above = _ABOVE + _LINE * 1.1 * max(map(len, self.titles)) + self.part_height
-        self.pitch = (_LEFT + self.size[0] + _RIGHT, self.above + self.size[1] + _BELOW)
+            columns = min(len(self.panels), across or (2 if len(self.panels) == 4 else 3))
+            self.stride = 1
+        rows = math.ceil(len(self.panels) * self.stride / columns)
+        scale = 1.35 if rows * columns == 1 else 1
+        width = columns * (scale * size[0] + _AROUND) + 1.1 * bool(legend)
+        title = textwrap.wrap(f"{plot.title}: {shared}" if shared else plot.title, int(12 * width))
+        caption = textwrap.wrap(" ".join([*plot.notes, *plot.remarks]), int(19 * width))
+        height = rows * (scale * size[1] + _AROUND) + 0.2 * len(title) + 0.12 * len(caption)
 
-        width = self.columns * self.pitch[0] + margin
-        title = textwrap.wrap(
-            f"{plot.title}: {shared}" if shared else plot.title,
-            int(12.5 * width) - 4,
-            break_on_hyphens=False,
-        )
-        caption = textwrap.wrap(" ".join([*plot.notes, *plot.remarks]), int(19.5 * (width - 0.2)))
-        legend = legend or {}
-        widths = [0.43 + 0.066 * len(name) for name in legend]
-        in_a_row = len(legend) if sum(widths) < width else int(width / max(widths))
-        legend_rows = math.ceil(len(legend) / max(1, in_a_row))
-        self.top = 0.12 + 0.17 * len(title) + 0.19 * legend_rows
-        self.height = self.top + rows * self.pitch[1] + 0.115 * len(caption) + 0.12
-        self.figure = Figure((width, self.height))
-        self.write(0.1, 0.08, title, fontsize=9.5, fontweight="bold")
-        self.write(0.1, self.top + rows * self.pitch[1] + 0.03, caption, fontsize=6.5, color="0.35")
+        self.figure = Figure((width, height), layout="constrained")
+        left: dict[str, Any] = {"x": 0.1 / width, "ha": "left"}
+        self.figure.suptitle("\n".join(title), size=9.5, weight="bold", color=INK, **left)
+        self.figure.supxlabel("\n".join(caption), size=6.5, color="0.35", **left)
         if legend:
-            self.figure.legend(
-                list(legend.values()),
-                list(legend),
-                loc="upper left",
-                ncols=math.ceil(len(legend) / legend_rows),
-                bbox_to_anchor=(0.1, self.height - 0.13 - 0.17 * len(title)),
-                bbox_transform=self.figure.dpi_scale_trans,
-                borderaxespad=0,
-                borderpad=0,
-                columnspacing=1.3,
-                handletextpad=0.5,
-            )
+            self.figure.legend(list(legend.values()), list(legend), loc="outside right center")
+        self.grid = self.figure.add_gridspec(rows, columns)
 
     def __iter__(self) -> Iterator[Panel]:
-        accuracy = self.view.results.cells.groupby(PANEL).higher_is_better.all()
-        for i, ((labels, rows), title) in enumerate(zip(self.panels, self.titles, strict=True)):
-            first = i if len(self.parts) == 1 else i * self.rows_each * self.columns
-            axes = []
-            for j, part in enumerate(self.parts):
-                row, column = divmod(first + j, self.columns)
-                left, top = column * self.pitch[0] + _LEFT, self.top + row * self.pitch[1]
-                axes.append(self.add_axes(left, top + self.above, *self.size))
-                axes[-1].set_title(part, fontsize=8, pad=3, color="0.3")
-                if j == 0:
-                    self.write(left, top + _ABOVE - 0.04, title, fontsize=8, fontweight="bold")
-            yield Panel(labels, rows, axes, accuracy[tuple(labels.values())])
+        cells = self.view.results.cells.drop_duplicates(PANEL).set_index(PANEL)
+        for i, (labels, rows) in enumerate(self.panels):
+            axes = [self._axes(i * self.stride + j, part) for j, part in enumerate(self.parts)]
+            room = int(13.5 * self.size[0] * min(len(self.parts), 2))
+            if title := textwrap.fill(describe(labels, self.telling), room):
+                above_parts = "\n" * any(self.parts)
+                axes[0].set_title(title + above_parts, loc="left", size=8, weight="bold", color=INK)
+            cell = cells.iloc[cells.index.get_indexer([tuple(labels.values())])[0]]
+            scales = _scale(cell.id_metric, cell.id_unit), _scale(cell.ood_metric, cell.unit)
+            yield Panel(labels, rows, axes, *scales)
 
-    def add_axes(self, left: float, top: float, width: float, height: float) -> Axes:
-        """Add axes at a place given in inches from the top left corner."""
-        x, y = self.figure.get_size_inches()
-        axes = self.figure.add_axes((left / x, 1 - (top + height) / y, width / x, height / y))
-        axes.xaxis.set_label_coords(0.5, -0.22 / height)
-        axes.yaxis.set_label_coords(-0.38 / width, 0.5)
+    def _axes(self, place: int, title: str) -> Axes:
+        axes = self.figure.add_subplot(self.grid[place])
+        axes.set_title(title, loc="center", size=8, pad=3, color="0.3")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
         return axes
 
-    def write(self, left: float, top: float, lines: Sequence[str], **style: Any) -> None:
-        where = self.figure.dpi_scale_trans
-        style.setdefault("color", INK)
-        self.figure.text(
-            left, self.height - top, "\n".join(lines), va="top", transform=where, **style
+
+def _page(panels: list[Any], most: int, view: View, plot: Plot) -> list[Any]:
+    pages, page = math.ceil(len(panels) / most), view.options.page
+    if page > pages:
+        raise UserError(f"There is no --page {page}: this plot has {pages}.")
+    shown = panels[(page - 1) * most : page * most]
+    if pages > 1:
+        plot.remarks.append(
+            f"Page {page} of {pages}: {len(shown)} of {len(panels)} panels. "
+            "Choose others with --page, --dataset or --algorithm."
         )
+    return shown
+
+
+def _scale(metric: object, unit: str) -> Scale:
+    usual = "accuracy" if unit == SHARE else "error"
+    return Scale(metric.replace("_", " ") if isinstance(metric, str) else usual, unit == SHARE)
 
 
 def optimizer_legend(view: View, data: pd.DataFrame, lines: bool = False) -> dict[str, Artist]:
@@ -161,13 +132,13 @@ def optimizer_legend(view: View, data: pd.DataFrame, lines: bool = False) -> dic
     }
 
 
-def label_scores(axis: Axis, name: str, accuracy: bool, unit: str = "%") -> None:
-    """Label an axis of scores: accuracies in percent, errors as they are."""
-    scale = 100 if accuracy else 1
+def label_scores(axis: Axis, name: str, scale: Scale, unit: str = "%") -> None:
+    """Label an axis of scores: shares in percent, others as they are."""
+    factor = 100 if scale.percent else 1
     axis.set_major_formatter(
-        FuncFormatter(lambda value, _: f"{scale * value:z.4g}".replace("-", "−"))
+        FuncFormatter(lambda value, _: f"{factor * value:z.4g}".replace("-", "−"))
     )
-    axis.set_label_text(f"{name} accuracy ({unit})" if accuracy else f"{name} error")
+    axis.set_label_text(f"{name} {scale.name}" + f" ({unit})" * scale.percent)
 
 
 def dots(count: int) -> dict[str, Any]:

@@ -37,8 +37,8 @@ def bins(view: View) -> Plot:
                     axes.text(x, y + 0.012, n, rotation=turn, ha="center", va="bottom", fontsize=5)
             axes.plot([0, 1], [0, 1], zorder=0.6, **DIAGONAL)
             axes.set(xlim=(0, 1), ylim=(0, 1.06), xticks=np.linspace(0, 1, shape.BINS + 1))
-            label_scores(axes.xaxis, "ID", True)
-            label_scores(axes.yaxis, "Mean OOD", True)
+            label_scores(axes.xaxis, "ID", panel.id)
+            label_scores(axes.yaxis, "Mean OOD", panel.ood)
         return sheet.figure
 
     notes = [*view.notes(points), "Above each bar is its number of trials. Dashed: OOD = ID."]
@@ -83,10 +83,11 @@ def box(view: View) -> Plot:
                 axes.set_xlim(-0.55, len(rows) - 0.45)
                 axes.grid(False, axis="x")
                 unit = "points" if measure == "gap" else "%"
-                label_scores(axes.yaxis, shape.MEASURES[measure], panel.accuracy, unit)
+                scale = panel.id if measure == "id_score" else panel.ood
+                label_scores(axes.yaxis, shape.MEASURES[measure], scale, unit)
                 if measure == "gap":
                     axes.axhline(0, color=FAINT, linewidth=0.7, zorder=0.6)
-                elif panel.accuracy:
+                elif scale.percent:
                     axes.set_ylim(-0.02, 1.02)
         return sheet.figure
 
@@ -125,7 +126,6 @@ def histograms(view: View) -> Plot:
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             axes.set(xlim=(panel.rows.low.min(), panel.rows.high.max()), ylim=(-i, 1), xlabel=key)
             axes.set(yticks=[], ylabel=f"Trials (tallest bar: {most:,})")
-            axes.yaxis.set_label_coords(-0.03, 0.5)
         return sheet.figure
 
     notes = [f"All {data.trials.sum():,} finished trials, diverged ones included; no selection."]

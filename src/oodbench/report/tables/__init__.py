@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
-from oodbench.analysis.labels import describe
+from oodbench.analysis.labels import ALL, describe
 from oodbench.report.catalog import find
-from oodbench.report.formats import DATA_FORMATS, render
+from oodbench.report.formats import DATA_FORMATS, paragraph, render
 from oodbench.report.view import View
-from oodbench.store.results import LABELS
+from oodbench.store.results import LABELS, SHARE
 
 MISSING = "–"
 
@@ -21,6 +22,7 @@ class Table:
     shown: Mapping[str, pd.DataFrame]  # by title
     notes: Sequence[str]
     heading: str = ""  # over several parts
+    lead: str = ""  # a sentence that comes first
 
     @property
     def title(self) -> str:
@@ -31,7 +33,8 @@ class Table:
             return render(self.data, format)
         *before, (title, last) = self.shown.items()
         parts = [render(frame, format, name) for name, frame in before]
-        return "\n\n".join([*parts, render(last, format, title, self.notes)])
+        lead = [paragraph(self.lead, format)] if self.lead else []
+        return "\n\n".join([*lead, *parts, render(last, format, title, self.notes)])
 
 
 def make_table(view: View, name: str) -> Table:
@@ -46,16 +49,23 @@ def labelled(
     notes: Sequence[str],
 ) -> Table:
     """Show `columns` beside the labels of `data`. Labels that all rows share join the title."""
-    labels = [label for label in LABELS if label in data]
-    varying = [label for label in labels if data[label].nunique() > 1]
-    shared = describe(data.iloc[0], [label for label in labels if label not in varying])
-    shown = {label.replace("_", " "): data[label].tolist() for label in varying}
+    title, shown = label_columns(title, data)
     shown |= {name: list(values) for name, values in columns.items()}
     return Table(
         data.assign(select=view.rule.name, sees_test=view.rule.sees_test).reset_index(drop=True),
-        {f"{title}: {shared}" if shared else title: pd.DataFrame(shown)},
+        {title: pd.DataFrame(shown)},
         notes,
     )
+
+
+def label_columns(title: str, data: pd.DataFrame) -> tuple[str, dict[str, Any]]:
+    """Return `title` with the labels that all rows of `data` share, and the others as columns."""
+    labels = [label for label in LABELS if label in data]
+    varying = [label for label in labels if data[label].nunique() > 1]
+    first = data.iloc[0]
+    shared = describe(first, [k for k in labels if k not in varying and first[k] != ALL])
+    columns = {label.replace("_", " "): data[label].tolist() for label in varying}
+    return f"{title}: {shared}" if shared else title, columns
 
 
 def figure(value: float, spec: str) -> str:
@@ -63,20 +73,30 @@ def figure(value: float, spec: str) -> str:
     return MISSING if math.isnan(value) else format(value, spec)
 
 
-def score(value: float, accuracy: bool, sign: str = "") -> str:
-    """Write an accuracy in percent, and an error as it is."""
-    return figure(100 * value, f"{sign}z.1f") if accuracy else figure(value, f"{sign}z.4g")
+def score(value: float, unit: str, sign: str = "") -> str:
+    """Write a share in percent, and any other score as it is."""
+    return figure(100 * value, f"{sign}z.1f") if unit == SHARE else figure(value, f"{sign}z.4g")
 
 
-def scores(data: pd.DataFrame, column: str, se: str = "", sign: str = "") -> list[str]:
-    """Write a column of scores, each with its standard error if it has one."""
-    errors = data[se] if se else [math.nan] * len(data)
-    # An error's own error is not known to four digits.
-    errors = [e if a else float(f"{e:.2g}") for e, a in zip(errors, _accuracy(data), strict=True)]
-    return [
-        score(value, accuracy, sign) + ("" if math.isnan(error) else f" ± {score(error, accuracy)}")
-        for value, error, accuracy in zip(data[column], errors, _accuracy(data), strict=True)
-    ]
+def with_error(value: float, error: float, unit: str, sign: str = "") -> str:
+    """Write a score ± its error, if it has one."""
+    if math.isnan(error):
+        return score(value, unit, sign)
+    if unit != SHARE:  # an error's own error is not known to four digits
+        error = float(f"{error:.2g}")
+    return f"{score(value, unit, sign)} ± {score(error, unit)}"
+
+
+def scores(
+    data: pd.DataFrame, column: str, high: str = "", sign: str = "", unit: str = "unit"
+) -> list[str]:
+    """Write a column of scores, each ± its distance to the column `high`, the interval's end.
+
+    The column `unit` has their units. Without it they are shares.
+    """
+    errors = data[high] - data[column] if high else [math.nan] * len(data)
+    rows = zip(data[column], errors, data.get(unit, [SHARE] * len(data)), strict=True)
+    return [with_error(*row, sign) for row in rows]
 
 
 def intervals(data: pd.DataFrame, low: str, high: str, spec: str = "") -> list[str]:
@@ -89,12 +109,10 @@ def intervals(data: pd.DataFrame, low: str, high: str, spec: str = "") -> list[s
 
 
 def units(view: View) -> str:
-    """Say what the scores of the study are."""
-    cells = view.results.cells
-    errors = cells.ood_metric[~cells.higher_is_better].fillna("error").unique()
-    parts = ["Accuracies are in percent."] if cells.higher_is_better.any() else []
-    return " ".join(parts + [f"For {metric}, lower is better." for metric in errors])
-
-
-def _accuracy(data: pd.DataFrame) -> Iterable[bool]:
-    return data.get("higher_is_better", [True] * len(data))
+    """Say what the OOD scores of the study are."""
+    cells, parts = view.results.cells, []
+    names = cells.ood_metric.fillna(cells.higher_is_better.map({True: "accuracy", False: "error"}))
+    if len(shares := names[cells.unit == SHARE].unique()):
+        parts.append(f"Scores are {' or '.join(shares).replace('_', ' ')}, in percent.")
+    lower = names[~cells.higher_is_better].unique()
+    return " ".join(parts + [f"For {metric}, lower is better." for metric in lower])

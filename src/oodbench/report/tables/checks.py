@@ -9,6 +9,7 @@ from oodbench.analysis import progress
 from oodbench.analysis.soundness import soundness as run_checks
 from oodbench.report.formats import printed
 from oodbench.report.tables import Table, intervals, labelled, scores, units
+from oodbench.report.tables.caveats import data_notes
 from oodbench.report.view import NothingToShowError, View
 
 
@@ -35,7 +36,7 @@ class Checklist(Table):
 
 
 def soundness(view: View) -> Table:
-    data = run_checks(view)
+    data = run_checks(view.as_scored)
     shown = data.drop(columns="findings").rename(columns={"advice": "what to do"})
     tally = data.verdict.value_counts()
     title = "Soundness: " + ", ".join(
@@ -43,6 +44,13 @@ def soundness(view: View) -> Table:
         for verdict, word in (("fail", "failed"), ("pass", "passed"), ("skip", "skipped"))
     )
     return Checklist(data.assign(select=view.rule.name), {title: shown}, view.notes())
+
+
+def notes(view: View) -> Table:
+    data = data_notes(view)
+    if data.empty:
+        raise NothingToShowError("Nothing was noted about the study's data or cells.")
+    return labelled(view, "Notes", data, {"kind": data.kind, "note": data.message}, [])
 
 
 def stopping_trials(view: View) -> tuple[View, pd.DataFrame]:
@@ -70,7 +78,7 @@ def early_stopping(view: View) -> Table:
             for a, b in zip(data.stop_q1, data.stop_q3, strict=True)
         ],
         "before the end": [f"{share:.0%}" for share in data.stopped_early],
-        "ΔID": scores(data, "delta_id", sign="+"),
+        "ΔID": scores(data, "delta_id", sign="+", unit="id_unit"),
         "ΔOOD": scores(data, "delta_ood", sign="+"),
         "95% interval": intervals(data, "delta_ood_low", "delta_ood_high"),
     }

@@ -6,19 +6,19 @@ import pandas as pd
 
 from oodbench.analysis import best as analysis
 from oodbench.analysis.best import AVERAGE, ROW
-from oodbench.analysis.labels import describe, groups, some, telling
-from oodbench.analysis.selection import RULES
-from oodbench.analysis.soundness.models import constant_predictor, penalty
-from oodbench.report.tables import MISSING, Table, labelled, scores, units
+from oodbench.analysis.labels import describe, groups, telling
+from oodbench.analysis.selection import RULES, choose_checkpoints, is_accuracy
+from oodbench.report.tables import MISSING, Table, labelled, scores, units, with_error
+from oodbench.report.tables.caveats import caveats, missing
 from oodbench.report.view import View
-from oodbench.store.results import LABELS
+from oodbench.store.results import LABELS, READING
 
 
 def best(view: View) -> Table:
     data = analysis.best(view.results, view.winners, view.winners_by(RULES["test-max"]))
     columns = {
-        "ID": scores(data, "id_score"),
-        "OOD": scores(data, "ood_score", "ood_se"),
+        "ID": scores(data, "id_score", unit="id_unit"),
+        "OOD": scores(data, "ood_score", "ood_high"),
         "regret": scores(data, "regret"),
         "seeds": data.seeds,
         "trials": data.trials,
@@ -27,11 +27,9 @@ def best(view: View) -> Table:
         *view.notes(),
         f"{units(view)} {_spread(data)} Regret is the gap to test-max, which has seen the test "
         "domain.",
-        *_missing(view),
+        *_about_id(view),
+        *caveats(view),
     ]
-    for check in (constant_predictor, penalty):
-        if flaws := check(view).flaws:
-            notes.append(f"Warning: {some(flaws, 2)}.")
     return labelled(view, "OOD score of the selected model", data, columns, notes)
 
 
@@ -42,7 +40,7 @@ def rules(view: View) -> Table:
         for rule in RULES.values()
     }
     columns = {
-        rule.name + "*" * rule.sees_test: scores(table, "ood_score", "ood_se")
+        rule.name + "*" * rule.sees_test: scores(table, "ood_score", "ood_high")
         for rule, table in tables.items()
         if table.seeds.any()
     }
@@ -71,21 +69,19 @@ def params(view: View) -> Table:
         {key: results.settings[trial].get(key) for key in results.varied[cell]}
         for trial, cell in winners.cell_id.items()
     ]
-    facts = ["seed", "trial_id", "number", "step", "id_score", "ood_score", "higher_is_better"]
+    facts = ["seed", "trial_id", "number", "step", "id_score", "ood_score", *READING]
     data = winners[[*LABELS, *facts]].join(pd.DataFrame(settings, winners.index))
     columns = {
         "seed": data.seed,
         "trial": data.trial_id,
         "step": data.step,
-        "ID": scores(data, "id_score"),
+        "ID": scores(data, "id_score", unit="id_unit"),
         "OOD": scores(data, "ood_score"),
         "settings": [", ".join(setting_texts(row)) for row in settings],
     }
-    again = (
-        "" if "imported_from" in results.facts else " For a trial's model: oodbench export TRIAL"
-    )
+    again = "" if results.imported else " For a trial's model: oodbench export TRIAL"
     notes = [*view.notes(), units(view) + again]
-    return labelled(view, "Winning settings", data, columns, notes + _missing(view))
+    return labelled(view, "Winning settings", data, columns, notes + missing(view))
 
 
 def setting_texts(settings: dict[str, object]) -> list[str]:
@@ -99,9 +95,12 @@ def setting_texts(settings: dict[str, object]) -> list[str]:
 
 
 def domainbed(view: View) -> Table:
+    if view.results.imported:  # DomainBed's own rules also select before a penalty begins
+        points = choose_checkpoints(view.results, view.rule, any_step=True)
+        view = View(view.results, view.rule, points, view.options)
     data = analysis.domainbed(view.results, view.winners)
     average = data.test_domain == AVERAGE
-    text = pd.Series(scores(data, "ood_score", "ood_se"))
+    text = pd.Series(map(with_error, data.ood_score, data.ood_se, data.unit))
     data["text"] = text.mask(average, pd.Series(scores(data, "ood_score")))
     labels = [label for label in ROW if label in ("algorithm", *telling(view.results.cells))]
     rows = data.assign(row=[describe(row, labels) for _, row in data.iterrows()])
@@ -110,7 +109,7 @@ def domainbed(view: View) -> Table:
         for dataset, part in groups(rows, ["dataset"])
     }
     averages = rows.assign(text=text.mask(data.ood_score.isna(), MISSING))[
-        average & data.higher_is_better
+        average & is_accuracy(data) & ~data.unlabeled
     ]
     if averages.dataset.nunique() > 1:
         grid = _grid(averages, "dataset")
@@ -121,7 +120,7 @@ def domainbed(view: View) -> Table:
         *view.notes(),
         f"{units(view)} ± is DomainBed's: the population standard deviation over seeds, divided by "
         "the root of their number.",
-        *_missing(view),
+        *missing(view),
     ]
     data = data.assign(select=view.rule.name, sees_test=view.rule.sees_test)
     return Table(data, shown, notes, "DomainBed's table")
@@ -135,13 +134,21 @@ def _grid(rows: pd.DataFrame, across: str) -> pd.DataFrame:
 
 def _spread(data: pd.DataFrame) -> str:
     if data.seeds.max() > 1:
-        return "OOD is the mean ± standard error over seeds."
+        return "OOD is the mean over seeds ± its 95% interval, on these test rows."
     return "An error bar needs two seeds."
 
 
-def _missing(view: View) -> list[str]:
-    missing = [
-        f"{view.names[cell]}, seed {', '.join(map(str, seeds))}"
-        for cell, seeds in analysis.missing_seeds(view.results, view.winners).items()
-    ]
-    return [f"No result for: {some(missing)}."] if missing else []
+def _about_id(view: View) -> list[str]:
+    """Say whether the ID score comes from the rows that selected the model."""
+    winners = view.winners.dropna(subset=["id_score", "val_score"])
+    if winners.cross_fitted.any():
+        return [
+            "ID is cross-fitted: each half of the validation rows scores what the other selects."
+        ]
+    if (
+        view.rule.score == "val_score"
+        and len(winners)
+        and winners.id_score.equals(winners.val_score)
+    ):
+        return ["ID flatters: it is what selection maximised, and the study stores no other."]
+    return []

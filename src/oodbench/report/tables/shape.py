@@ -2,7 +2,7 @@
 
 from oodbench.analysis import shape
 from oodbench.analysis.labels import count
-from oodbench.report.tables import Table, figure, intervals, labelled, scores
+from oodbench.report.tables import MISSING, Table, figure, intervals, labelled, scores
 from oodbench.report.view import View
 from oodbench.store.results import find_label
 
@@ -41,20 +41,23 @@ def clipping(view: View) -> list[str]:
 
 def returns(view: View) -> Table:
     points = view.scored(filtered=True)
-    data = shape.returns(points)
+    data = shape.returns(shape.with_probits(points, view.results.splits))
     columns = {
         "trials": data.trials,
-        "returns": data.returns,
+        "on linear axes": data.returns,
         "curvature": [figure(value, "+.3g") for value in data.curvature],
         "95% interval": intervals(data, "curvature_low", "curvature_high", "+.3g"),
         "Spearman": [figure(value, "+.2f") for value in data.spearman],
         "its interval": intervals(data, "spearman_low", "spearman_high", "+.2f"),
     }
+    if "probit_returns" in data:
+        columns["on probit axes"] = data.probit_returns.fillna(MISSING)
     notes = [
         *view.notes(points),
         "Curvature is c in OOD = a + b ID + c ID², over trials above chance, with a bootstrap "
         'interval. "Linear" means that no curvature is clear. Under '
         f"{shape.MIN_TRIALS} trials, the type is undetermined.",
+        "Accuracies that lie on a line on probit axes, as is usual, curve on linear ones.",
         *(f"{note} The intervals may be too narrow." for note in view.dependence()),
     ]
     return labelled(view, "Returns on ID score", data, columns, notes)

@@ -12,14 +12,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from oodbench.analysis import inference
-from oodbench.analysis.inference import MAKE_UP
-from oodbench.report.plots import Plot
-from oodbench.report.plots.sheet import Sheet, label_scores
-from oodbench.report.plots.style import FAINT, INK, Look, looks
-from oodbench.report.view import View
+from oodbench.api.reports import FAINT, INK, Look, Plot, Scale, Sheet, View, label_scores, looks
+from oodbench.builtin.reports.inference import data as inference
+from oodbench.builtin.reports.inference.data import MAKE_UP
 
-_BARS = "Bars are means, whiskers one standard deviation over seeds, and dots the seeds."
+_BARS = "Bars are means, whiskers their 95% intervals over seeds, and dots the seeds."
 _MEASURES = {
     "previous_minority_score": "Reference's score, minority",
     "majority_score": "Reference's score, majority",
@@ -41,7 +38,7 @@ def methods(view: View) -> Plot:
         legend = _optimizer_patches(view, data)
         sheet = _sheet(view, plot, panels, size=(width, 1.8), legend=legend)
         for panel in sheet:
-            _bars(panel.axes[0], panel.rows, "method", sheet.looks, panel.accuracy)
+            _bars(panel.axes[0], panel.rows, "method", sheet.looks, panel.ood)
         return sheet.figure
 
     return Plot("OOD score by method", data, [*view.notes(), _BARS], draw)
@@ -67,7 +64,7 @@ def dynamics(view: View) -> Plot:
                     seeds = rows.pivot(index="round", columns="seed", values=measure)
                     axes.plot(seeds, color=styles[series].colour, alpha=0.3, linewidth=0.6)
                     axes.plot(seeds.mean(axis=1), **_line(styles[series]), clip_on=False)
-                _label_rounds(axes, measure, panel.rows, panel.accuracy)
+                _label_rounds(axes, measure, panel.rows, panel.id.percent)
         return sheet.figure
 
     notes = [
@@ -104,7 +101,7 @@ def regrouping(view: View) -> Plot:
             for axes, grouping in zip(panel.axes, "AB", strict=False):
                 _make_up(axes, panel.rows[panel.rows.grouping == grouping][MAKE_UP].mean())
                 axes.set_ylim(0, 1.12 * panel.rows[MAKE_UP].max(axis=None))
-            _bars(panel.axes[2], panel.rows, "grouping", sheet.looks, panel.accuracy)
+            _bars(panel.axes[2], panel.rows, "grouping", sheet.looks, panel.ood)
             panel.axes[2].set_xlabel("Grouping")
         return sheet.figure
 
@@ -130,29 +127,29 @@ def _line(look: Look) -> dict[str, Any]:
 
 
 def _bars(
-    axes: Axes, rows: pd.DataFrame, by: str, styles: Mapping[str, Look], accuracy: bool
+    axes: Axes, rows: pd.DataFrame, by: str, styles: Mapping[str, Look], scale: Scale
 ) -> None:
     """Draw a bar for each value of `by` and each optimizer, from rows of `seed_scores`."""
     names, optimizers = rows[by].unique().tolist(), rows.optimizer.unique().tolist()
     width, alone = 0.7 / len(optimizers), len(optimizers) == 1
     for (name, optimizer), seeds in rows.groupby([by, "optimizer"], sort=False):
         x = names.index(name) - 0.35 + width * (optimizers.index(optimizer) + 0.5)
-        mean, std = seeds.ood_mean.iloc[0], seeds.ood_std.iloc[0]
+        mean, high = seeds.ood_mean.iloc[0], seeds.ood_high.iloc[0]
         axes.bar(x, mean, width, **styles[optimizer].fill(hatched=not alone))
         if len(seeds) > 1:
-            axes.errorbar(x, mean, std, color=INK, linewidth=0.8, capsize=2)
+            axes.errorbar(x, mean, high - mean, color=INK, linewidth=0.8, capsize=2)
             axes.plot(np.full(len(seeds), x + width / 4), seeds.ood_score, ".", color=INK, ms=2.5)
         if alone:
-            top = np.nanmax([mean + std, seeds.ood_score.max()])
-            text = f"{100 * mean:.1f}" if accuracy else f"{mean:.3g}"
+            top = np.nanmax([min(high, 1) if scale.percent else high, seeds.ood_score.max()])
+            text = f"{100 * mean:.1f}" if scale.percent else f"{mean:.3g}"
             axes.annotate(text, (x, top), (0, 2), textcoords="offset points", ha="center", size=7)
     slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if max(map(len, names)) > 9 else {}
     axes.set_xticks(range(len(names)), names, **slanted)
     spare = max(0, 3 - len(names)) / 2 + 0.6
     axes.set_xlim(-spare, len(names) - 1 + spare)
-    axes.set_ylim(0, 1.05 if accuracy else 1.08 * axes.get_ylim()[1])
+    axes.set_ylim(0, 1.05 if scale.percent else 1.08 * axes.get_ylim()[1])
     axes.grid(visible=False, axis="x")
-    label_scores(axes.yaxis, "OOD", accuracy)
+    label_scores(axes.yaxis, "OOD", scale)
 
 
 def _label_rounds(axes: Axes, measure: str, rows: pd.DataFrame, accuracy: bool) -> None:

@@ -4,10 +4,8 @@ import math
 
 import pandas as pd
 
-from oodbench.analysis.labels import describe, groups, partition, some
-from oodbench.analysis.sem import MEASURES, errors
-from oodbench.report.tables import MISSING, Table, figure
-from oodbench.report.view import View
+from oodbench.api.reports import MISSING, Table, View, describe, figure, groups, some
+from oodbench.builtin.reports.sem.errors import MEASURES, errors
 
 _ROW = ["algorithm", "optimizer", "model", "variant"]
 
@@ -16,7 +14,7 @@ def sem(view: View) -> Table:
     data = errors(view.results, view.winners)
     if data.empty:
         raise view.nothing('This needs a finished trial on the dataset "sem".')
-    rows = data.assign(variant=[partition(text, "dataset.variant")[1] for text in data.variant])
+    rows = data.assign(variant=data.other_settings)
     labels = [label for label in _ROW if label == "algorithm" or rows[label].nunique() > 1]
     if rows.duplicated([*labels, "sem", "measure"]).any():
         labels.append("dataset")

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from oodbench.store.results import LABELS, Results
+from oodbench.api.reports import LABELS, Results, grid_text
 
 VARIANTS = ("FOU", "FOS", "FEU", "FES", "POU", "POS", "PEU", "PES")
 MEASURES = {
@@ -74,7 +74,7 @@ def errors(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
     winners = winners[winners.cell_id.isin(cells.index)]
     values = results.metric_at(winners, "mse").merge(winners[["trial_id", "cell_id"]])
     found = dict(iter(values.groupby(["cell_id", "split"]).value))
-    rows = []
+    rows, (_, others) = [], grid_text(cells, "dataset.variant")
     for cell_id, cell in cells.iterrows():
         for split, measure in MEASURES.items():
             if (seeds := found.get((cell_id, split))) is None:
@@ -82,6 +82,7 @@ def errors(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
             published, spread = _look_up(cell.definition, split)
             rows.append(
                 {**cell[LABELS], "sem": cell.definition["dataset.variant"], "measure": measure}
+                | {"other_settings": others[cell_id]}
                 | {"mean": seeds.mean(), "std": seeds.std(), "seeds": seeds.count()}
                 | {"published": published, "published_std": spread}
                 | {"outside": abs(round(seeds.mean(), 2) - published) > 2 * spread + 1e-9}

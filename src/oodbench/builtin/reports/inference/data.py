@@ -5,9 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 
-from oodbench.analysis.labels import PANEL, describe, groups, partition
-from oodbench.store import query
-from oodbench.store.results import LABELS, Results
+from oodbench.api.reports import LABELS, PANEL, Results, describe, estimate, grid_text, groups
 
 MAKE_UP = [f"env{env}/{kind}" for env in (0, 1) for kind in ("typical", "shuffled")]
 """The training splits of `cbmnist`."""
@@ -24,24 +22,25 @@ WHERE stage = 'inference' AND split <> 'result' AND trial_id IN (SELECT unnest(?
 
 def by_method(cells: pd.DataFrame) -> pd.DataFrame:
     """Return each cell's panel labels and `method`: its algorithm, with that one's grid point."""
-    own, rest = zip(*(partition(text, "algorithm.") for text in cells.variant), strict=True)
-    methods = [
-        f"{name} ({point})" if point else name
-        for name, point in zip(cells.algorithm, own, strict=True)
-    ]
+    own, rest = grid_text(cells, "algorithm.")
+    methods = cells.algorithm.where(own == "", cells.algorithm + " (" + own + ")")
     return cells[PANEL].assign(algorithm="", variant=rest, method=methods)
 
 
 def seed_scores(winners: pd.DataFrame) -> pd.DataFrame:
-    """Return each cell and seed's OOD score, beside the cell's mean and standard deviation."""
+    """Return each cell and seed's OOD score, beside the cell's mean, spread and interval's end."""
     scores = winners.dropna(subset="ood_score")[[*LABELS, "cell_id", "seed", "ood_score"]]
     by_cell = scores.groupby("cell_id").ood_score
-    return scores.assign(ood_mean=by_cell.transform("mean"), ood_std=by_cell.transform("std"))
+    return scores.assign(
+        ood_mean=by_cell.transform("mean"),
+        ood_std=by_cell.transform("std"),
+        ood_high=by_cell.transform(lambda seeds: estimate(seeds).high),
+    )
 
 
 def rounds(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
     """Return what each selected trial recorded in each round, such as `minority_recall`."""
-    found = query(results.folder, _ROUNDS, [winners.trial_id.tolist()])
+    found = results.query(_ROUNDS, [winners.trial_id.tolist()])
     if found.empty:
         return found
     wide = found.pivot(index=["trial_id", "round"], columns="measure", values="value")
@@ -76,7 +75,7 @@ def regrouped(cells: pd.DataFrame) -> pd.DataFrame:
         pair = same.drop_duplicates("grouping").sort_values("grouping")
         if len(pair) == 2:
             labels = pair[PANEL].iloc[0].to_dict()
-            labels["variant"] = partition(labels["variant"], _GROUPING)[1]
+            labels["variant"] = grid_text(pair, _GROUPING)[1].iloc[0]
             pairs.append(pair[["grouping"]].assign(**labels))
     return pd.concat(pairs) if pairs else cells.iloc[:0][["grouping", *PANEL]]
 

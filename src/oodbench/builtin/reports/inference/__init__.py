@@ -1,0 +1,1 @@
+"""The plots of environment inference (Mishra and Liu, 2022)."""
