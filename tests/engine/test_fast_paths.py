@@ -112,6 +112,23 @@ def test_a_step_that_cannot_be_compiled_runs_eagerly(monkeypatch):
     torch.testing.assert_close(values, [eager(batch) for batch in batches])
 
 
+def test_a_compiled_gradient_that_is_off_by_a_tenth_is_never_used(monkeypatch):
+    def skewed(function, graphs=False):
+        def loss(objective, net, batch):
+            extra = 0.1 * function(objective, net, batch) * (batch.step >= 2)
+            return function(objective, net, batch) + extra - extra.detach()
+
+        return loss
+
+    monkeypatch.setattr("oodbench.engine.fast.compiling.compiled", skewed)
+    stepper, batches = stepper_and_batches(1e-2, compile=True)  # its penalty begins at step 2
+    with pytest.warns(UserWarning, match=r"differs from the eager one by 10\.0%"):
+        values = [stepper(batch) for batch in batches]
+
+    eager, batches = stepper_and_batches(1e-2, compile=False)
+    torch.testing.assert_close(values, [eager(batch) for batch in batches])
+
+
 def test_every_task_of_a_worker_may_compile_many_shapes():
     def limit():
         compiling.compiled(torch.relu)

@@ -38,9 +38,8 @@ def make_net(task=TASK, *layers):
 
 def make_stepper(objective, net=None, optimizer=None, precision="fp32", total=10, **train):
     hardware = Hardware(CPU, precision)
-    return Stepper(
-        net or make_net(), objective, optimizer or SGD(lr=0.1), Train(**train), total, hardware
-    )
+    net = place(net or make_net(), hardware)
+    return Stepper(net, objective, optimizer or SGD(lr=0.1), Train(**train), total, hardware)
 
 
 def weights(net):

@@ -2,7 +2,8 @@ import json
 
 from harness import oodbench, run_spec, with_toys, write_spec
 
-from oodbench.engine.trainer.timing import Probe
+from oodbench.engine.hardware import CPU
+from oodbench.engine.trainer.timing import Timing
 from oodbench.engine.workload import load_workload
 from oodbench.spec import load_study
 from oodbench.store import query
@@ -36,9 +37,9 @@ def test_a_probe_counts_the_stages_and_rows_that_the_trial_then_has(tmp_path):
     one = ("seeds=[0]", "search.name=none", "datasets.0.test=c", "algorithms=[{name='two-stage'}]")
     study = run_spec(tmp_path, SPEC, *one)
     [cell] = load_study(tmp_path / "spec.toml", one).cells
-    workload = load_workload(cell.params(), cell.held_out, tmp_path, 0)
+    workload = load_workload(cell.trial(), tmp_path)
 
-    cost = Probe(cell.params(), workload, 0, tmp_path, {}).measure()
+    cost = Timing(cell.trial(), workload, CPU, tmp_path, {}).measure()
 
     assert cost.stages == 2
     assert cost.weight_bytes == 4 * (4 * 8 + 8 + 8 * 2 + 2)

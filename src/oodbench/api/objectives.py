@@ -6,8 +6,15 @@ from typing import Self
 from torch import Tensor, nn
 
 from oodbench.api.network import Network
+from oodbench.api.step import Step
 from oodbench.api.tasks import Task
 from oodbench.data.batch import Batch
+from oodbench.data.rows import Rows
+from oodbench.util.errors import UserError
+
+
+class InapplicableError(UserError):
+    """A method would be ERM under another name here. Its cell is left out, with this reason."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +28,8 @@ class Outputs:
 
     @classmethod
     def of(cls, task: Task, net: Network, batch: Batch) -> Self:
-        features = net.features(batch.x)
-        return cls(task, features, net.head(features), batch.y)
+        features, logits = net.with_features(batch.x)
+        return cls(task, features, logits, batch.y)
 
     @property
     def losses(self) -> Tensor:
@@ -34,8 +41,21 @@ class Outputs:
 
 
 class Objective(nn.Module):
-    """A module from `(net, batch)` to a loss. State that lasts between steps goes in buffers."""
+    """How a stage trains: a loss from `forward`, or a whole `update`.
 
+    Its own parameters train with the network's. Other state that lasts goes in buffers.
+    """
+
+    envs: int
+    """How many environments the stage has. It is set before `setup`."""
+    min_envs: int = 1
+    """Every batch has at least this many environments, and data with fewer is refused."""
+    needs_features: bool = False
+    """Whether it works only through `features`, so that a linear or frozen model is refused."""
+    views: int = 1
+    """How many augmentations of each row `batch.views` holds."""
+    uses_unlabeled: bool = False
+    """Whether it reads `batch.unlabeled`, which a dataset with `unlabeled = true` fills."""
     uses_envs: bool = True
     """Whether it reads `batch.env`. Batches are then drawn equally from environments."""
     additive: bool = False
@@ -51,9 +71,44 @@ class Objective(nn.Module):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
+        self.rates: dict[nn.Module, float] = {}
+        """Multiples of the learning rate, for modules of its own or of the network."""
+        self.logged: dict[str, Tensor | float] = {}
+
+    def setup(self, net: Network, width: int) -> None:
+        """Make modules of its own, for features of this width. Torch is already seeded."""
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define forward or update.")
+
+    def update(self, net: Network, batch: Batch, step: Step) -> None:
+        """Train on one batch, through `step`.
+
+        An optimizer that takes several gradients, such as SAM, calls this again up to the step
+        that it is taking, with the same buffers and draws. So change weights only through `step`,
+        or after the last step.
+        """
+        step.minimise(self(net, batch))
+
+    def log(self, **terms: Tensor | float) -> None:
+        """Record terms of the loss, with no wait for the device.
+
+        Each checkpoint stores their means since the last, as `objective/<name>` of split `train`.
+        """
+        for name, term in terms.items():
+            self.logged[name] = term.detach() if isinstance(term, Tensor) else term
+
+    def check(self, net: Network, rows: Rows) -> None:
+        """Raise `InapplicableError` if it has nothing to work on in this network or these rows."""
+        if rows.env_count < self.min_envs:
+            raise InapplicableError(
+                f"it compares {self.min_envs} or more training environments, and the data has "
+                f"{rows.env_count}."
+            )
+        if self.needs_features and not trains_features(net):
+            raise InapplicableError(
+                "it works on learnt features, and a linear or frozen model has none."
+            )
 
     def divisor(self, step: int) -> float:
         """Return what the whole loss, `train.l2` included, is divided by."""
@@ -69,3 +124,7 @@ class Risk(Objective):
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
         return self.task.losses(net(batch.x), batch.y).mean()
+
+
+def trains_features(net: Network) -> bool:
+    return any(parameter.requires_grad for parameter in net.features.parameters())

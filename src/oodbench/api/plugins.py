@@ -1,26 +1,37 @@
-"""The four kinds of plugin, and what the engine offers an algorithm."""
+"""Datasets, models and algorithms: with optimizers, the kinds of plugin that make a trial."""
 
-import typing
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from oodbench.api.network import Network, State
-from oodbench.api.objectives import Objective
+from oodbench.api.network import Network
+from oodbench.api.run import Run
 from oodbench.api.tasks import Task
 from oodbench.data.fetch.sources import Source
 from oodbench.data.inputs import Inputs
 from oodbench.data.rows import Rows
 from oodbench.data.splits import Split
-from oodbench.plugin.protocol import Protocol, Train
-from oodbench.plugin.settings import Plugin
+from oodbench.plugin.protocol import Protocol
+from oodbench.plugin.settings import Plugin, Regime
 from oodbench.util.errors import UserError
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Some rows of a file that a user wants predictions for."""
+
+    names: Sequence[str] | None
+    """What identifies each row, such as an image's path."""
+    inputs: Inputs
+    targets: NDArray | None = None
+    """If the file has them. A class that the task does not know is -1."""
 
 
 class Dataset(Plugin):
@@ -57,6 +68,17 @@ class Dataset(Plugin):
         """Return what an exported model's user must know, such as the names of its `classes`."""
         return {}
 
+    def notes(self) -> Sequence[str]:
+        """Say what it decided for the user, such as a column that it left out. Reports show it."""
+        return ()
+
+    def read_new(self, path: Path, legend: Mapping[str, Any]) -> Iterator[NewRows]:
+        """Yield a new file's or folder's rows a few at a time, for `oodbench predict`."""
+        raise UserError(
+            "This dataset cannot read new inputs, as it defines no `read_new`. "
+            "`oodbench export` writes its model for plain PyTorch."
+        )
+
 
 class Model(Plugin):
     kind: ClassVar[str] = "model"
@@ -65,11 +87,20 @@ class Model(Plugin):
     def build(self, task: Task) -> Network:
         """Return a new network on the CPU. Torch's random state is already seeded."""
 
+    def regime(self) -> Regime:
+        """Say what trains, which decides the optimizers' default rates and ranges.
+
+        By default that follows the settings `frozen` and `pretrained`, if the model has them.
+        """
+        if getattr(self, "frozen", False):
+            return "frozen"
+        return "fine-tuning" if getattr(self, "pretrained", False) else "scratch"
+
     def encode(self, inputs: Inputs) -> Inputs:
         """Turn inputs into what the network takes, such as tokens, position for position.
 
-        The driver calls this before any worker does. Test rows are among the inputs, so
-        nothing may be fitted here: see `Task.adapt`.
+        The driver calls this too, so leave heavy work to `Inputs.preload`. Test rows are among the
+        inputs, so nothing may be fitted here: see `Task.adapt`.
         """
         return inputs
 
@@ -85,79 +116,6 @@ class Model(Plugin):
         if self.encode(inputs) is not inputs or not torch.is_tensor(rows):
             raise UserError("The model does not take plain tensors, and defines no `portable`.")
         return net, (torch.zeros(rows.shape, dtype=rows.dtype),)
-
-
-class Optimizer(Plugin):
-    kind: ClassVar[str] = "optimizer"
-    adaptive: ClassVar[bool | None] = None
-    """Whether it scales steps by gradient statistics. Reports compare the two families."""
-    needs_closure: ClassVar[bool] = False
-    """Whether `step` takes several gradients, as SAM does. That rules out fp16."""
-
-    @abstractmethod
-    def build(self, net: Network) -> torch.optim.Optimizer: ...
-
-    def step(self, opt: torch.optim.Optimizer, closure: Callable[[], Tensor]) -> None:
-        """Make one update, if `needs_closure`. Each call of `closure` recomputes the gradients.
-
-        Only its first call in a step changes BatchNorm statistics and the objective's state.
-        """
-        opt.step(typing.cast("Callable[[], float]", closure))
-
-    def weights(self, opt: torch.optim.Optimizer, net: Network) -> State:
-        """Return the weights to evaluate, leaving the network as it is."""
-        return net.state_dict()
-
-
-@dataclass(frozen=True)
-class Phase:
-    """How one stage trains."""
-
-    objective: Objective
-    train: Train | None = None
-    """Replaces the trial's settings: `run.settings.model_copy(update={"steps": 100})`."""
-    start: Network | None = None
-    """Train a copy of this network in place of a new one."""
-    keep_checkpoints: bool = False
-    """Save weights at every checkpoint, so that `Run.checkpoints` need not train again."""
-
-
-class Run(typing.Protocol):
-    """One trial, as its algorithm sees it. It holds no way to test data.
-
-    After an interruption `fit` is called again from the top, and finished stages load at once.
-    So take randomness only from `rng` or from torch's own generator.
-    """
-
-    task: Task
-    settings: Train
-    rng: np.random.Generator
-    validation: Rows | None
-    """The validation rows that `Algorithm.validation_share` asked for."""
-
-    def train(self, name: str, rows: Rows, phase: Phase) -> Network:
-        """Train a stage and return its last weights. Name the result's stage "final"."""
-
-    def checkpoints(self, net: Network) -> Iterator[tuple[int, Network]]:
-        """Yield the step and network of each checkpoint of `net`'s stage, latest first."""
-
-    def new_network(self) -> Network:
-        """Return an untrained network, for a method that sets weights by other means."""
-
-    def predict(self, net: Network, rows: Rows) -> Tensor:
-        """Return [rows, outputs] on the CPU, without augmentation."""
-
-    def features(self, net: Network, rows: Rows) -> Tensor:
-        """Return [rows, width] on the CPU, without augmentation."""
-
-    def validate(self, net: Network) -> float | None:
-        """Return the validation score, or None if the protocol has no validation set."""
-
-    def record(self, stage: str, split: str, values: Mapping[str, float], step: int = 0) -> None:
-        """Add rows to the study's `metrics`."""
-
-    def save(self, name: str, columns: Mapping[str, Any]) -> None:
-        """Keep a table with the trial, as `trials/<trial_id>/<name>.parquet`."""
 
 
 class Algorithm(Plugin):

@@ -1,28 +1,24 @@
 """What is predicted, how it is scored, and which scores are ID and OOD."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from oodbench.api.network import Network
+from oodbench.api.scoring import LOSS, SHARE, Metric, Predicted, Score
 from oodbench.data.rows import Rows
-from oodbench.metrics.groups import top_share
+from oodbench.metrics import classes
+from oodbench.store.records import Metrics
 
-Metrics = dict[str, dict[str, float]]
-"""Values by split, then by metric."""
-
-
-@dataclass(frozen=True)
-class Score:
-    """A metric's unweighted mean over splits. Both default to what the task and role imply."""
-
-    metric: str | None = None
-    splits: tuple[str, ...] | None = None
+_AUROC_CLASSES = 100  # it sorts a column for each
+_PLAIN = Score()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,15 +26,18 @@ class Task(ABC):
     """Subclass `Classification`, `Binary` or `Regression` to add metrics."""
 
     metric: ClassVar[str]
+    """The name of the mean of `scores`, which is every score's metric unless it names another."""
     higher_is_better: ClassVar[bool] = True
+    unit: ClassVar[str] = SHARE
 
     shape: tuple[int, ...]
     """Of one input as the network takes it: (channels, height, width), (width,), or () for text."""
     outputs: int = 1
-    val: Score = Score()
+    class_names: tuple[str, ...] = ()
+    val: Score = _PLAIN
     """What search and selection see. It may read only splits whose role is `val`."""
-    id: Score = Score()
-    ood: Score = Score()
+    id: Score = _PLAIN
+    ood: Score = _PLAIN
 
     @property
     def modality(self) -> Literal["text", "image", "vector"]:
@@ -64,9 +63,35 @@ class Task(ABC):
     def scores(self, outputs: Tensor, rows: Rows) -> NDArray:
         """Return [rows]: the per-example values whose mean is `metric`."""
 
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        """Return [rows, classes]."""
+        raise TypeError(f"{type(self).__name__} has no classes.")
+
+    def measures(self) -> Sequence[Metric]:
+        """Return the metrics to store for every split. Those that a `Score` holds are added."""
+        return [Metric(self.metric, _mean_score, self.higher_is_better, self.unit), LOSS]
+
     def metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
         """Measure one whole split, from its outputs on the CPU."""
-        return {self.metric: float(self.scores(outputs, rows).mean())}
+        split = Predicted(self, outputs, rows)
+        return {name: float(metric.function(split)) for name, metric in self.declared().items()}
+
+    def declared(self) -> dict[str, Metric]:
+        named = (score.metric for score in (self.val, self.id, self.ood))
+        held = [metric for metric in named if isinstance(metric, Metric)]
+        return {metric.name: metric for metric in (*self.measures(), *held)}
+
+    def metric_of(self, score: Score) -> Metric:
+        """Return a score's metric. One that only `metrics` adds reads as the task's own does."""
+        if isinstance(score.metric, Metric):
+            return score.metric
+        name = score.metric or self.metric
+        return self.declared().get(name) or Metric(
+            name,
+            lambda split: self.metrics(split.outputs, split.rows).get(name, math.nan),
+            self.higher_is_better,
+            self.unit,
+        )
 
     def derived(self, metrics: Mapping[str, Mapping[str, float]], net: Network) -> Metrics:
         """Return a checkpoint's further metrics, computed from other splits or the weights."""
@@ -77,7 +102,10 @@ class Task(ABC):
         return self
 
     def adapt(self, net: Network, train: Rows) -> Network:
-        """Fit a new network to the training rows, for example by standardising its inputs."""
+        """Fit a new network to the training rows, for example by standardising its inputs.
+
+        Replace its `features` or `head`, and return it: another network would lose its `forward`.
+        """
         return net
 
 
@@ -105,10 +133,22 @@ class Classification(Task):
     def scores(self, outputs: Tensor, rows: Rows) -> NDArray:
         return self.predict(outputs).numpy() == rows.targets
 
-    def metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
-        return super().metrics(outputs, rows) | {
-            "top_share": top_share(self.predict(outputs).numpy())
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
+    def measures(self) -> Sequence[Metric]:
+        by_class: dict[str, Callable[[Predicted], float]] = {
+            "balanced_accuracy": lambda s: classes.balanced_accuracy(s.scores, s.targets),
+            "macro_f1": lambda s: classes.macro_f1(s.predictions, s.targets),
         }
+        if self.classes <= _AUROC_CLASSES:
+            by_class["auroc"] = lambda s: classes.auroc(s.probabilities, s.targets)
+        return [
+            *super().measures(),
+            *(Metric(name, _on_known_classes(function)) for name, function in by_class.items()),
+            Metric("ece", lambda s: classes.calibration_error(s.confidence, s.scores), False),
+            Metric("top_share", lambda s: classes.top_share(s.predictions), False),
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +165,9 @@ class Binary(Classification):
     def predict(self, outputs: Tensor) -> Tensor:
         return (outputs[:, 0] > 0).long()
 
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return F.pad(outputs, (1, 0)).softmax(1)
+
     @staticmethod
     def _against(outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the logit of the wrong class."""
@@ -137,6 +180,7 @@ class Regression(Task):
 
     metric: ClassVar[str] = "mse"
     higher_is_better: ClassVar[bool] = False
+    unit: ClassVar[str] = "target²"
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs[:, 0] - targets).square()
@@ -149,3 +193,21 @@ class Regression(Task):
 
     def scores(self, outputs: Tensor, rows: Rows) -> NDArray:
         return (self.predict(outputs).double().numpy() - rows.targets) ** 2
+
+    def measures(self) -> Sequence[Metric]:
+        mae = Metric("mae", lambda s: np.abs(s.predictions - s.targets).mean(), False, "target")
+        return [*super().measures(), mae]
+
+
+def _mean_score(split: Predicted) -> float:
+    return split.scores.mean()
+
+
+def _on_known_classes(function: Callable[[Predicted], float]) -> Callable[[Predicted], float]:
+    """A split may have targets that no output stands for, as ImageNet-9's have."""
+
+    def measure(split: Predicted) -> float:
+        known = 0 <= split.targets.min() <= split.targets.max() < (split.task.classes or 0)
+        return function(split) if known else math.nan
+
+    return measure

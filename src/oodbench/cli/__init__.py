@@ -10,6 +10,7 @@ from oodbench import __version__
 from oodbench.cli import (
     check,
     data,
+    doctor,
     export,
     imports,
     init,
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (init, run, plan, status, sql, export, merge, plugins, check):
+for module in (init, run, plan, status, sql, export, merge, plugins, check, doctor):
     app.add_typer(module.app)
 app.add_typer(report.app, name="report")
 app.add_typer(imports.app, name="import")

@@ -107,6 +107,8 @@ def _best(folder: Path, among: "Options") -> str:
 
 def _portable(trial: "pd.Series", raw: Path, out: Path) -> list[Path]:
     from oodbench.export.portable import write_portable
+    from oodbench.spec import TrialSpec
 
-    params, held_out = json.loads(trial.params), list(trial.held_out)
-    return write_portable(params, held_out, int(trial.seed), trial.fingerprint, raw, out)
+    held_out, seed = tuple(trial.held_out), int(trial.seed)
+    spec = TrialSpec.from_params(json.loads(trial.params), held_out=held_out, seed=seed)
+    return write_portable(spec, trial.fingerprint, raw, out)

@@ -4,7 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+from oodbench.data.inputs import send
+from oodbench.data.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +22,62 @@ class Batch:
     env_ids: Tensor
     """[environments in this batch]: their numbers, from 0 among all those being trained on."""
     step: int = 0
+    other_views: tuple[Any, ...] = ()
+    unlabeled: Any = None
+    """Inputs from the held-out domain, as many as an environment has, if the spec allows them."""
+    spans: tuple[slice, ...] = ()
+    """Where each environment's rows lie, if they lie together."""
+    drawn: tuple[Rows, NDArray] | None = None
+    """The stage's rows, and this batch's positions among them."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, part: slice) -> Self:
-        return replace(self, x=self.x[part], y=self.y[part], env=self.env[part])
+        return replace(
+            self,
+            x=self.x[part],
+            y=self.y[part],
+            env=self.env[part],
+            other_views=tuple(view[part] for view in self.other_views),
+            spans=(),
+            drawn=self.drawn and (self.drawn[0], self.drawn[1][part]),
+        )
+
+    @property
+    def views(self) -> tuple[Any, ...]:
+        """`x`, and as many other augmentations of it as `Objective.views` asks for."""
+        return self.x, *self.other_views
+
+    @property
+    def rows(self) -> Rows:
+        """The same examples on the host, where reading targets or columns takes no wait."""
+        if self.drawn is None:
+            raise ValueError("This batch was not drawn from `Rows`.")
+        return self.drawn[0][self.drawn[1]]
+
+    @property
+    def index(self) -> Tensor:
+        """[rows]: each row's `Rows.index`, which for `fit`'s data counts from 0."""
+        return self.send(self.rows.index)
+
+    @property
+    def columns(self) -> dict[str, Tensor]:
+        """Each numeric column of the rows."""
+        columns = self.rows.columns.items()
+        return {name: self.send(values) for name, values in columns if values.dtype.kind in "biuf"}
+
+    def send(self, values: Tensor | NDArray) -> Tensor:
+        """Move values from the host to the batch's device, with no wait for it."""
+        return send(values, self.y.device)
+
+    def by_env(self) -> list[Self]:
+        """Return each environment's rows as a batch of their own."""
+        parts: Any = self.spans or [self.env == env for env in range(len(self.env_ids))]
+        return [
+            replace(one := self[part], env=one.env * 0, env_ids=self.env_ids[env : env + 1])
+            for env, part in enumerate(parts)
+        ]
 
     @property
     def members(self) -> Tensor:

@@ -1,15 +1,21 @@
 """Where a dataset's inputs live, and how a batch of them reaches the device."""
 
+import hashlib
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from oodbench.util.errors import UserError
 from oodbench.util.hashing import digest
+
+if TYPE_CHECKING:
+    from oodbench.data.rows import Rows
 
 
 class Inputs(ABC):
@@ -44,11 +50,83 @@ class Inputs(ABC):
         return self.finish(self.load(index, rng), torch.device("cpu"))
 
     def preload(self) -> None:  # noqa: B027
-        """Do whatever once makes `load` faster. It is called only on inputs that a model reads."""
+        """Do whatever once makes `load` faster. Only workers call it, on what a model reads."""
 
     def order(self, index: NDArray) -> NDArray:
         """Return the permutation of `index` in which evaluation is cheapest."""
         return np.arange(len(index))
+
+    @property
+    def row_size(self) -> float:
+        """The numbers in one row as the network takes it. Text has no limit."""
+        row = self.read(np.zeros(1, int))
+        return row.numel() if torch.is_tensor(row) and row.is_floating_point() else math.inf
+
+    def row_keys(self, index: NDArray) -> NDArray[np.uint64]:
+        """Return a hash of each row's content, which rows with the same input share."""
+        chunks = np.array_split(index, 1 + len(index) // 256)
+        # Adding 0 makes -0.0 the same as 0.0.
+        rows = (row for chunk in chunks for row in self.read(chunk).numpy() + 0)
+        hashes = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
+        return np.frombuffer(b"".join(hashes), np.uint64)
+
+    def with_augmentation(self, name: str) -> "Inputs":
+        """Return these inputs under a `train.augment` other than "auto"."""
+        if name != "none" or self.augments:
+            raise UserError(
+                f'train.augment = "{name}" needs images, and a model that is not frozen.'
+            )
+        return self
+
+    def fitted(self, train: "Rows") -> "Inputs":
+        """Return these inputs on a scale that the training rows alone decide."""
+        return self
+
+    def legend(self) -> dict[str, Any]:
+        """Return what an exported model's user must do to inputs."""
+        return {}
+
+    def stand_in(self) -> "Inputs":
+        """Return inputs that are as slow to train on, if these would first have to be computed."""
+        return self
+
+    def origin(self, index: NDArray) -> NDArray:
+        """Return the rows' positions in the whole dataset."""
+        return index
+
+
+class Subset(Inputs):
+    """Some rows of other inputs, numbered from 0. An algorithm gets no more than this."""
+
+    def __init__(self, whole: Inputs, index: NDArray) -> None:
+        self._whole, self._index = whole, index
+        self.augments, self.slow = whole.augments, whole.slow
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self._whole.fingerprint, self._index)
+
+    def load(self, index: NDArray, rng: np.random.Generator | None) -> Any:
+        return self._whole.load(self._index[index], rng)
+
+    def finish(self, loaded: Any, device: torch.device) -> Any:
+        return self._whole.finish(loaded, device)
+
+    def order(self, index: NDArray) -> NDArray:
+        return self._whole.order(self._index[index])
+
+    @property
+    def row_size(self) -> float:
+        return self._whole.row_size
+
+    def with_augmentation(self, name: str) -> "Subset":
+        return Subset(self._whole.with_augmentation(name), self._index)
+
+    def origin(self, index: NDArray) -> NDArray:
+        return self._whole.origin(self._index[index])
 
 
 class Array(Inputs):
@@ -75,5 +153,13 @@ class Array(Inputs):
     def finish(self, loaded: Tensor, device: torch.device) -> Tensor:
         if device not in self._resident:
             self._resident[device] = self.values.to(device)
-        x = self._resident[device].index_select(0, loaded.to(device, non_blocking=True))
+        x = self._resident[device].index_select(0, send(loaded, device))
         return x / 255 if x.dtype == torch.uint8 else x.float() if x.is_floating_point() else x
+
+
+def send(values: Tensor | NDArray, device: torch.device) -> Tensor:
+    """Move values to the device with no wait for it, which takes page-locked memory."""
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    if device.type == "cpu":
+        return tensor
+    return tensor.pin_memory().to(device, non_blocking=True)

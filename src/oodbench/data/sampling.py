@@ -3,30 +3,65 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from oodbench.data.batch import Batch
+from oodbench.data.inputs import send
 from oodbench.data.rows import Rows
 from oodbench.plugin.protocol import Train
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+_BALANCED, _EPOCH, _AUGMENT, _UNLABELED = range(4)  # streams of random numbers
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an objective asks of its batches, beyond the `train` settings."""
+
+    min_envs: int = 1
+    views: int = 1
+    unlabeled: Rows | None = None
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    step: int
+    picked: NDArray
+    views: list[Any]
+    unlabeled: Any
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Which rows of a batch are of which environment. Most steps have the last one's."""
+
+    key: bytes
+    env: Tensor
+    env_ids: Tensor
+    spans: tuple[slice, ...]
+
 
 class Sampler:
     """Chooses each step's rows: all of them, equally from environments, or by shuffled epochs."""
 
-    def __init__(self, rows: Rows, train: Train, balanced: bool, seed: int) -> None:
+    def __init__(
+        self, rows: Rows, train: Train, balanced: bool, seed: int, needs: Needs | None = None
+    ) -> None:
         self.rows, self.train, self.balanced, self.seed = rows, train, balanced, seed
+        self._needs = needs or Needs()
         _, self._env, self._sizes = np.unique(rows.env, return_inverse=True, return_counts=True)
         self._by_env = np.argsort(self._env, kind="stable")
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._epoch: tuple[int, NDArray] = (-1, self._by_env)
+        self._layout: _Layout | None = None
 
     def batches(self, steps: range, device: torch.device) -> Iterator[Batch]:
         inputs = self.rows.inputs
@@ -40,14 +75,15 @@ class Sampler:
         """Return the positions, in `rows`, of one step's batch."""
         size = self.train.batch_size
         if size == "full":
-            return np.arange(len(self.rows))
+            return self._by_env if self.balanced else np.arange(len(self.rows))
         return self._draw_balanced(step, size) if self.balanced else self._draw_epoch(step, size)
 
     def _draw_balanced(self, step: int, size: int) -> NDArray:
-        rng = np.random.default_rng([self.seed, 0, step])
+        rng = np.random.default_rng([self.seed, _BALANCED, step])
         # Two rows an environment are the fewest that give a covariance or IRM's two halves.
         available = len(self._sizes)
-        count = min(self.train.envs_per_batch or available, available, max(1, size // 2))
+        count = min(self.train.envs_per_batch or available, max(1, size // 2))
+        count = min(max(count, self._needs.min_envs), available)
         chosen = np.arange(count)
         if count < available or size % count:
             chosen = rng.choice(available, count, replace=False)
@@ -58,25 +94,46 @@ class Sampler:
         epoch, offset = divmod(step, self.train.steps_per_epoch(len(self.rows)))
         known, order = self._epoch
         if known != epoch:
-            order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(self.rows))
+            order = np.random.default_rng([self.seed, _EPOCH, epoch]).permutation(len(self.rows))
             self._epoch = (epoch, order)
         # An epoch's last batch is filled from its start, so that every batch has one shape.
         size = min(size, len(order))
         return order.take(np.arange(offset * size, (offset + 1) * size), mode="wrap")
 
-    def _load(self, step: int) -> tuple[int, NDArray, Any]:
+    def _load(self, step: int) -> _Loaded:
         picked, inputs = self.draw(step), self.rows.inputs
-        rng = np.random.default_rng([self.seed, 2, step]) if inputs.augments else None
-        return step, picked, inputs.load(self.rows.index[picked], rng)
+        rng = np.random.default_rng([self.seed, _AUGMENT, step]) if inputs.augments else None
+        views = [inputs.load(self.rows.index[picked], rng) for _ in range(self._needs.views)]
+        if (target := self._needs.unlabeled) is None:
+            return _Loaded(step, picked, views, None)
+        index = target.index
+        if self.train.batch_size != "full":
+            size = max(2, len(picked) // len(np.unique(self._env[picked])))
+            index = np.random.default_rng([self.seed, _UNLABELED, step]).choice(index, size)
+        return _Loaded(step, picked, views, target.inputs.load(index, rng))
 
-    def _finish(self, parts: tuple[int, NDArray, Any], device: torch.device) -> Batch:
-        step, picked, loaded = parts
-        present, local = np.unique(self._env[picked], return_inverse=True)
-        y, env, env_ids = (
-            torch.from_numpy(array).to(device, non_blocking=True)
-            for array in (self.rows.targets[picked], local, present)
+    def _finish(self, loaded: _Loaded, device: torch.device) -> Batch:
+        x, *others = (self.rows.inputs.finish(view, device) for view in loaded.views)
+        layout, target = self._lay_out(self._env[loaded.picked], device), self._needs.unlabeled
+        return Batch(
+            x,
+            send(self.rows.targets[loaded.picked], device),
+            layout.env,
+            layout.env_ids,
+            loaded.step,
+            tuple(others),
+            None if target is None else target.inputs.finish(loaded.unlabeled, device),
+            layout.spans,
+            (self.rows, loaded.picked),
         )
-        return Batch(self.rows.inputs.finish(loaded, device), y, env, env_ids, step)
+
+    def _lay_out(self, env: NDArray, device: torch.device) -> _Layout:
+        if self._layout is None or self._layout.key != env.tobytes():
+            present, first, local, sizes = np.unique(env, True, True, True)
+            spans = map(slice, first.tolist(), (first + sizes).tolist()) if self.balanced else ()
+            on_device = send(local, device), send(present, device)
+            self._layout = _Layout(env.tobytes(), *on_device, tuple(spans))
+        return self._layout
 
 
 def ahead(function: Callable[[T], U], items: Iterable[T], depth: int = 2) -> Iterator[U]:

@@ -10,7 +10,7 @@ import numpy as np
 from oodbench.data.rows import Rows
 from oodbench.util.errors import UserError
 
-Role = Literal["train", "val", "test", "oracle", "extra"]
+Role = Literal["train", "val", "test", "oracle", "extra", "unlabeled"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class Split:
 
     Algorithms get `train` rows, and the search a score of `val` rows. `test` gives the OOD
     score, and `extra` is only measured. When its `domain` is held out, a `train` split becomes
-    `test`, and a `val` split becomes `oracle`.
+    `test`, and a `val` split becomes `oracle`. Only under `unlabeled = true` do algorithms get
+    the inputs of `unlabeled` rows, which the `oracle` ones then join.
     """
 
     name: str
@@ -46,8 +47,9 @@ def domain_splits(
             f"domain_splits needs each row's `env` to be its domain's position, 0 to "
             f"{len(domains) - 1}, and rows in every domain. The rows have env {found[:20]}."
         )
+    members = np.split(np.argsort(rows.env, kind="stable"), np.cumsum(np.bincount(rows.env))[:-1])
     for position, domain in enumerate(domains):
-        part = rows[rows.env == position]
+        part = rows[members[position]]
         key = hashlib.md5(str((seed, position)).encode(), usedforsecurity=False).hexdigest()
         order = np.random.RandomState(int(key, 16) % 2**31).permutation(len(part))
         cut = int(len(part) * holdout)

@@ -5,14 +5,17 @@ import os
 import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from threadpoolctl import threadpool_limits
+from torch import Tensor
 
 from oodbench.cluster.pool import fixed_threads
 from oodbench.util.errors import UserError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # options of glibc's mallopt
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,9 @@ class Hardware:
     precision: str
 
     @classmethod
-    def choose(cls, precision: str, needs_closure: bool = False) -> "Hardware":
-        device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
-        if precision == "fp16" and needs_closure:
-            raise UserError(
-                "This optimizer takes several gradients a step, which fp16's loss scaling "
-                'cannot follow. Set train.precision to "bf16" or "fp32".'
-            )
+    def choose(cls, precision: str, needs_closure: bool = False, cpu: bool = False) -> "Hardware":
+        device = torch.device("cuda", 0) if not cpu and torch.cuda.is_available() else CPU.device
+        check_precision(precision, needs_closure)
         if precision == "auto":
             precision = "fp32"
             if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
@@ -46,13 +45,43 @@ class Hardware:
             return torch.cuda.get_device_name(self.device)
         return f"cpu ({torch.get_num_threads()} threads)".replace("(1 threads", "(1 thread")
 
+    def activate(self) -> None:
+        """Make the process compute in this precision. By default cuDNN rounds fp32 to TF32."""
+        if self.is_gpu:
+            torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
+            torch.backends.cuda.matmul.allow_tf32 = False
+
     def own_randomness(self) -> AbstractContextManager[None]:
         """Return a block whose draws leave torch's random state as it was."""
         return torch.random.fork_rng([self.device] if self.is_gpu else [])
 
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.is_gpu:
+            torch.cuda.manual_seed(seed)
+
+    def random_state(self) -> list[Tensor]:
+        return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if self.is_gpu else [])]
+
+    def set_random_state(self, state: list[Tensor]) -> None:
+        torch.set_rng_state(state[0])
+        if self.is_gpu:
+            torch.cuda.set_rng_state(state[1])
+
     def autocast(self) -> torch.autocast:
         enabled = self.precision != "fp32"
         return torch.autocast(self.device.type, _DTYPES[self.precision], enabled)
+
+
+CPU = Hardware(torch.device("cpu"), "fp32")
+
+
+def check_precision(precision: str, needs_closure: bool) -> None:
+    if precision == "fp16" and needs_closure:
+        raise UserError(
+            "This optimizer takes several gradients a step, which fp16's loss scaling "
+            'cannot follow. Set train.precision to "bf16" or "fp32".'
+        )
 
 
 def tune_process() -> None:
@@ -62,8 +91,14 @@ def tune_process() -> None:
         threadpool_limits(threads)
         torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
-    if platform.libc_ver()[0] == "glibc":
-        # By default each large tensor is mapped afresh, and pays a page fault every 4 kB.
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
+    _keep_freed_memory()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """By default glibc maps each large tensor afresh, which costs a page fault every 4 kB.
+
+    Raising its threshold for that would not do: before 2.35 it refuses one over 32 MB.
+    """
+    if platform.libc_ver()[0] == "glibc" and (libc := ctypes.CDLL(None)).mallopt(_MMAP_MAX, 0):
+        libc.mallopt(_TRIM_THRESHOLD, 2**30)

@@ -1,24 +1,31 @@
 """A dataset as one cell uses it: domains held out, inputs encoded, splits given their roles."""
 
-import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
-from oodbench.api import Inputs, Rows, Split, Task
-from oodbench.data.splits import Role
-from oodbench.plugin import registry
+from oodbench.api import Inputs, Role, Rows, Split, Task
+from oodbench.data.inputs import Subset
+from oodbench.spec import PluginSpec, TrialSpec
 from oodbench.util.errors import UserError
 from oodbench.util.hashing import derive_seed, digest
 
 _KEPT = 5  # trials cycle through the seeds, and few studies have more
 _WHEN_HELD_OUT: dict[Role, Role] = {"train": "test", "val": "oracle"}
+_UNLABELED_SHARE = 0.2  # of a fixed test set, as of a domain
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """All of the data that an algorithm gets. Its inputs hold no other row."""
+
+    train: Rows
+    validation: Rows | None
+    unlabeled: Rows | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,46 +36,70 @@ class Workload:
     fingerprint: str
     """Of all the dataset's splits, whichever are held out."""
 
-    @property
+    @cached_property
     def row_size(self) -> float:
-        """The numbers in one encoded row, which a frozen backbone makes few. Text has no limit."""
-        row = self.train.inputs.read(self.train.index[:1])
-        return row.numel() if torch.is_tensor(row) and row.is_floating_point() else math.inf
+        return self.train.inputs.row_size
 
-    def lend_validation(self, share: float, seed: int) -> tuple["Workload", Rows | None]:
+    def preload(self) -> None:
+        for inputs in _sources(self.splits):
+            inputs.preload()
+
+    def standing_in(self) -> "Workload":
+        """Return a workload that takes as long to train on, and need not be preloaded."""
+        splits = _with_inputs(self.splits, lambda inputs: inputs.stand_in())
+        return replace(self, splits=tuple(splits), train=_training_rows(splits))
+
+    def hand_over(self, spec: TrialSpec, validation_share: float) -> tuple["Workload", Given]:
+        """Return what is left to score, and what the algorithm gets."""
+        splits, lent = self._lend_validation(validation_share, spec.seed)
+        unlabeled = [split.rows for split in splits if split.role == "unlabeled" and spec.unlabeled]
+        train, *validation = _restricted([self.train, *lent], spec.train.augment)
+        given = Given(train, validation[0] if validation else None, None)
+        if unlabeled:
+            [rows] = _restricted([Rows.concat(unlabeled)], spec.train.augment)
+            blank = Rows(rows.inputs, rows.index, np.full_like(rows.targets, -1), rows.env * 0)
+            given = replace(given, unlabeled=blank)
+        return replace(self, splits=splits), given
+
+    def _lend_validation(self, share: float, seed: int) -> tuple[tuple[Split, ...], list[Rows]]:
         """Move a random share of each validation split out of scoring, and return it."""
         if not share:
-            return self, None
+            return self.splits, []
         rng = np.random.default_rng(derive_seed(seed, "lend"))
         splits, lent = [], []
         for split in self.splits:
             if split.role == "val":
-                order = rng.permutation(len(split.rows))
-                cut = int(share * len(order))
-                lent.append(split.rows[np.sort(order[:cut])])
-                split = replace(split, rows=split.rows[np.sort(order[cut:])])
+                part = random_part(split.rows, share, rng)
+                lent.append(split.rows[part])
+                split = replace(split, rows=split.rows[~part])
             splits.append(split)
         if not sum(map(len, lent)):
             raise UserError("This algorithm fits on validation rows, and the dataset has none.")
-        return replace(self, splits=tuple(splits)), Rows.concat(lent)
+        return tuple(splits), [Rows.concat(lent)]
 
 
-def load_workload(
-    params: Mapping[str, Any], held_out: Sequence[str], raw: Path, seed: int
-) -> Workload:
-    """Return the data for a trial with these settings. A worker keeps the last few."""
-    return _workload(_key(params["dataset"]), _key(params["model"]), tuple(held_out), raw, seed)
+def random_part(rows: Rows, share: float, rng: np.random.Generator) -> NDArray:
+    """Return a mask of this share of the rows or, if they have entities, of those."""
+    units = np.arange(len(rows))
+    if "entity" in rows.columns:
+        units = np.unique(rows.columns["entity"], return_inverse=True)[1]
+    count = units.max(initial=-1) + 1
+    return np.isin(units, rng.permutation(count)[: int(share * count)])
 
 
-def fingerprint(params: Mapping[str, Any], raw: Path, seed: int) -> str:
+def load_workload(spec: TrialSpec, raw: Path) -> Workload:
+    """Return the data for a trial. A process keeps the last few."""
+    return _workload(spec.dataset, spec.model, spec.held_out, spec.unlabeled, raw, spec.seed)
+
+
+def unencoded_splits(spec: TrialSpec, raw: Path) -> list[Split]:
+    """Return a trial's splits, with inputs as a model's `encode` gets them."""
+    return _assigned(spec.dataset, spec.held_out, spec.unlabeled, raw, spec.seed)
+
+
+def fingerprint(dataset: PluginSpec, raw: Path, seed: int) -> str:
     """Identify a dataset's content and its splits under one seed."""
-    return _prepared(_key(params["dataset"]), raw, seed)[2]
-
-
-def unencoded_inputs(params: Mapping[str, Any], raw: Path, seed: int) -> Inputs:
-    """Return the training inputs as the dataset gives them to a model's `encode`."""
-    _, splits, _ = _prepared(_key(params["dataset"]), raw, seed)
-    return next(split.rows.inputs for split in splits if split.role == "train")
+    return _prepared(dataset, raw, seed)[2]
 
 
 def forget_workloads() -> None:
@@ -77,46 +108,112 @@ def forget_workloads() -> None:
     _prepared.cache_clear()
 
 
-def _key(settings: Mapping[str, Any]) -> str:
-    return json.dumps(settings, sort_keys=True)
-
-
 @lru_cache(maxsize=_KEPT)
 def _workload(
-    dataset: str, model: str, held_out: tuple[str, ...], raw: Path, seed: int
+    dataset: PluginSpec,
+    model: PluginSpec,
+    held_out: tuple[str, ...],
+    unlabeled: bool,
+    raw: Path,
+    seed: int,
 ) -> Workload:
-    task, prepared, fingerprint = _prepared(dataset, raw, seed)
-    encode = registry.build("model", json.loads(model)).encode
-    sources = {id(split.rows.inputs): split.rows.inputs for split in prepared}
-    encoded = {key: encode(inputs) for key, inputs in sources.items()}
-    for inputs in encoded.values():
-        inputs.preload()
-    splits = []
-    for split in prepared:
-        role = (
-            _WHEN_HELD_OUT.get(split.role, split.role) if split.domain in held_out else split.role
-        )
-        rows = replace(split.rows, inputs=encoded[id(split.rows.inputs)])
-        splits.append(replace(split, role=role, rows=rows))
-    training = [split.rows for split in splits if split.role == "train"]
-    name = json.loads(dataset)["name"]
-    if not sum(map(len, training)):
-        raise UserError(f'Dataset "{name}" has no training rows.')
+    task, _, fingerprint = _prepared(dataset, raw, seed)
+    splits = _with_inputs(_assigned(dataset, held_out, unlabeled, raw, seed), model.build().encode)
     for split in splits:
         if split.name in (task.val.splits or ()) and split.role != "val":
-            raise UserError(f'Dataset "{name}" selects on "{split.name}", a {split.role} split.')
-    train = Rows.concat(training)
+            raise UserError(
+                f'Dataset "{dataset.name}" selects on "{split.name}", a {split.role} split.'
+            )
+    train = _training_rows(splits)
     return Workload(task.fitted(train), tuple(splits), train, fingerprint)
 
 
+def _assigned(
+    dataset: PluginSpec, held_out: tuple[str, ...], unlabeled: bool, raw: Path, seed: int
+) -> list[Split]:
+    splits = [
+        replace(split, role=_WHEN_HELD_OUT.get(split.role, split.role))
+        if split.domain in held_out
+        else split
+        for split in _prepared(dataset, raw, seed)[1]
+    ]
+    if not any(len(split.rows) for split in splits if split.role == "train"):
+        raise UserError(f'Dataset "{dataset.name}" has no training rows.')
+    splits = _keep_entities_apart(list(_set_unlabeled_aside(splits, seed)) if unlabeled else splits)
+    train = _training_rows(splits)
+    if not len(train):
+        raise UserError("every entity of the training rows is also in the validation or test rows.")
+    return _with_inputs(splits, lambda inputs: inputs.fitted(train))
+
+
+def _set_unlabeled_aside(splits: Sequence[Split], seed: int) -> Iterator[Split]:
+    """Give up scoring the held-out domain's own validation rows, or else a share of the test."""
+    if any(split.role in ("oracle", "unlabeled") and len(split.rows) for split in splits):
+        yield from (replace(s, role="unlabeled") if s.role == "oracle" else s for s in splits)
+        return
+    rng = np.random.default_rng(derive_seed(seed, "unlabeled"))
+    for split in splits:
+        if split.role == "test":
+            part = random_part(split.rows, _UNLABELED_SHARE, rng)
+            yield Split(f"{split.name}/unlabeled", "unlabeled", split.rows[part], split.domain)
+            split = replace(split, rows=split.rows[~part], published=None)
+        yield split
+
+
+def _keep_entities_apart(splits: list[Split]) -> list[Split]:
+    """Leave a patient who was seen in several domains only in the role that matters most."""
+    if not all("entity" in split.rows.columns for split in splits):
+        return splits
+    kept, taken = dict(enumerate(splits)), splits[0].rows.columns["entity"][:0]
+    for roles in (("test", "oracle"), ("val",), ("train", "unlabeled")):
+        members = {i: split for i, split in kept.items() if split.role in roles}
+        for position, split in members.items():
+            kept[position] = replace(
+                split, rows=split.rows[~np.isin(split.rows.columns["entity"], taken)]
+            )
+        taken = np.unique(
+            np.concatenate([taken, *(kept[i].rows.columns["entity"] for i in members)])
+        )
+    return list(kept.values())
+
+
+def _training_rows(splits: Iterable[Split]) -> Rows:
+    return Rows.concat([split.rows for split in splits if split.role == "train"])
+
+
+def _sources(splits: Iterable[Split]) -> Iterable[Inputs]:
+    return {id(split.rows.inputs): split.rows.inputs for split in splits}.values()
+
+
+def _with_inputs(splits: Sequence[Split], change: Callable[[Inputs], Inputs]) -> list[Split]:
+    changed = {id(inputs): change(inputs) for inputs in _sources(splits)}
+    return [replace(s, rows=replace(s.rows, inputs=changed[id(s.rows.inputs)])) for s in splits]
+
+
+def _restricted(parts: Sequence[Rows], augment: str) -> list[Rows]:
+    """Return the same rows on inputs that hold nothing else, numbered from 0 part after part."""
+    if len({id(part.inputs) for part in parts}) > 1:
+        return [rows for part in parts for rows in _restricted([part], augment)]
+    whole = parts[0].inputs
+    numbered = [np.unique(part.index, return_inverse=True) for part in parts]
+    inputs = Subset(
+        whole if augment == "auto" else whole.with_augmentation(augment),
+        np.concatenate([positions for positions, _ in numbered]),
+    )
+    starts = np.cumsum([0, *(len(positions) for positions, _ in numbered)])
+    return [
+        replace(part, inputs=inputs, index=start + index)
+        for part, start, (_, index) in zip(parts, starts, numbered, strict=False)
+    ]
+
+
 @lru_cache(maxsize=_KEPT)
-def _prepared(settings: str, raw: Path, seed: int) -> tuple[Task, list[Split], str]:
-    dataset = registry.build("dataset", json.loads(settings))
+def _prepared(spec: PluginSpec, raw: Path, seed: int) -> tuple[Task, list[Split], str]:
+    dataset = spec.build()
     splits = list(dataset.prepare(raw, seed))
-    fingerprint = digest([_identity(split) for split in splits])
-    return dataset.task(), splits, fingerprint
+    return dataset.task(), splits, digest([_identity(split) for split in splits])
 
 
-def _identity(split: Split) -> list[Any]:
+def _identity(split: Split) -> list[object]:
     rows = split.rows
     return [split.name, rows.inputs.fingerprint, rows.index, rows.targets, rows.env, rows.columns]

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +11,26 @@ from torch.export import Dim
 
 from oodbench.api import Dataset, Model
 from oodbench.data.images import Images
-from oodbench.engine.workload import load_workload, unencoded_inputs
+from oodbench.engine.workload import load_workload, unencoded_splits
 from oodbench.export.trial import LEGEND, PROGRAM
-from oodbench.plugin import registry
+from oodbench.spec import TrialSpec
 from oodbench.store.journal import WEIGHTS
 from oodbench.util.errors import UserError, one_line
 from oodbench.util.files import is_disk_full, replacing
 
 
-def write_portable(
-    params: Mapping[str, Any],
-    held_out: Sequence[str],
-    seed: int,
-    fingerprint: str,
-    raw: Path,
-    out: Path,
-) -> list[Path]:
+def write_portable(spec: TrialSpec, fingerprint: str, raw: Path, out: Path) -> list[Path]:
     """Turn the weights in `out` into a program. The data shapes the network and names classes."""
-    dataset: Dataset = registry.build("dataset", params["dataset"])
-    model: Model = registry.build("model", params["model"])
+    dataset: Dataset = spec.dataset.build()
+    model: Model = spec.model.build()
     for source in dataset.sources():
         if source.missing(raw):
             raise UserError(f"{source.name} is not in {raw}. Name the data folder with --data.")
-    workload = load_workload(params, held_out, raw, seed)
+    workload = load_workload(spec, raw)
     if workload.fingerprint != fingerprint:
         raise UserError("The data has changed since the trial ran. Restore it.")
-    task, inputs = workload.task, unencoded_inputs(params, raw, seed)
+    task = workload.task
+    inputs = next(s.rows.inputs for s in unencoded_splits(spec, raw) if s.role == "train")
     try:
         net = task.adapt(model.build(task), workload.train)
         net.load_state_dict(safetensors.torch.load_file(out / WEIGHTS))

@@ -1,4 +1,4 @@
-"""Metrics of a whole split's predictions."""
+"""Scores by group."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,11 +32,6 @@ def group_quantile(scores: NDArray, groups: NDArray, q: float) -> float:
     _, index = np.unique(groups, return_inverse=True)
     means = np.bincount(index, weights=scores) / np.bincount(index)
     return float(np.quantile(means, q))
-
-
-def top_share(labels: NDArray) -> float:
-    """Return the share of the commonest label: 1 for a constant predictor."""
-    return float(np.unique(labels, return_counts=True)[1].max() / len(labels))
 
 
 def _group_sums(values: NDArray, groups: NDArray, count: int) -> NDArray:

@@ -2,12 +2,12 @@
 
 import json
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from oodbench.plugin import registry
 from oodbench.util.hashing import digest
@@ -15,16 +15,25 @@ from oodbench.util.hashing import digest
 _EDITABLE = "+source."
 
 
-def versions(params: Mapping[str, Any]) -> dict[str, str]:
-    """Return the version of Python, and of each package or file behind a trial's settings."""
-    used = {entry.package: _version_of(entry) for entry in _entries(params)}
+class Named(Protocol):
+    """A plugin's kind, and its name and settings."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def entry(self) -> Mapping[str, Any]: ...
+
+
+def versions(plugins: Iterable[Named]) -> dict[str, str]:
+    """Return the version of Python, and of each package or file behind these plugins."""
+    used = {entry.package: _version_of(entry) for entry in _entries(plugins)}
     found = {name: _installed(name) for name in ("oodbench", "torch", "smac")} | used
     return {"python": platform.python_version()} | dict(sorted(found.items()))
 
 
-def editable(params: Mapping[str, Any]) -> dict[str, str]:
+def editable(plugins: Iterable[Named]) -> dict[str, str]:
     """Return those of `versions` that change with every edit."""
-    return {name: found for name, found in versions(params).items() if _is_hash(found)}
+    return {name: found for name, found in versions(plugins).items() if _is_hash(found)}
 
 
 def is_edit(then: str, now: str) -> bool:
@@ -35,8 +44,8 @@ def _is_hash(version: str) -> bool:
     return _EDITABLE in version or ("." not in version and len(version) == len(digest()))
 
 
-def _entries(params: Mapping[str, Any]) -> Iterator[registry.Entry]:
-    pending = [(kind, params[kind]) for kind in registry.KINDS]
+def _entries(plugins: Iterable[Named]) -> Iterator[registry.Entry]:
+    pending = [(plugin.kind, plugin.entry) for plugin in plugins]
     for kind, settings in pending:
         yield registry.find(kind, settings["name"])
         cls = registry.load(kind, settings["name"])

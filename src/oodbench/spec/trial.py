@@ -44,6 +44,8 @@ class TrialSpec:
     """Whether a checkpoint from before a method's penalty may be selected, as in DomainBed."""
     unlabeled: bool = False
     """Whether the algorithm may see inputs of the held-out domain that no score counts."""
+    reshaped: bool = False
+    """Whether its search varies the model or the batch, so that each trial would compile anew."""
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any], **others: Any) -> Self:

@@ -1,7 +1,6 @@
 """A trial's journal: the worker appends events, and the driver copies them into the database.
 
-Events are `begin`, `progress`, `checkpoint` and `end`. Every attempt at a trial starts with
-`begin` and repeats the checkpoints that it keeps, so `begin` voids all that came before.
+Every attempt at a trial repeats the checkpoints that it keeps, so `Attempt` voids all before it.
 """
 
 import json
@@ -10,12 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from oodbench.store.records import Attempt, Checkpoint, Event, Progress, Scores, TrialResult
+
 JOURNAL = "journal.jsonl"
 WEIGHTS = "weights.safetensors"
 FINISHED = ("done", "diverged", "pruned")
 """Statuses that are results, and use up budget. A trial with another runs again."""
 
-Event = dict[str, Any]
+_KINDS: dict[str, type[Event]] = {
+    "begin": Attempt,
+    "progress": Progress,
+    "checkpoint": Checkpoint,
+    "end": TrialResult,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def trial_folder(study: Path, trial_id: str) -> Path:
@@ -27,10 +34,11 @@ class Journal:
         self.path = folder / JOURNAL
         self._on_write = on_write
 
-    def write(self, event: str, **fields: Any) -> None:
+    def write(self, event: Event) -> None:
+        line = json.dumps({"event": _NAMES[type(event)], **vars(event)}, default=vars)
         # The line break comes first too, to cut off a line that a killed attempt left open.
         with self.path.open("a", encoding="utf-8") as file:
-            file.write("\n" + json.dumps({"event": event, **fields}) + "\n")
+            file.write("\n" + line + "\n")
         if self._on_write:
             self._on_write()
 
@@ -45,6 +53,12 @@ class Journal:
         whole = data[: data.rfind(b"\n") + 1]
         events = []
         for line in filter(None, whole.splitlines()):
-            with suppress(ValueError):
-                events.append(json.loads(line))
+            with suppress(ValueError, TypeError, KeyError):
+                events.append(_event(json.loads(line)))
         return events, offset + len(whole)
+
+
+def _event(fields: dict[str, Any]) -> Event:
+    if fields.get("scores"):
+        fields["scores"] = Scores(**fields["scores"])
+    return _KINDS[fields.pop("event")](**fields)

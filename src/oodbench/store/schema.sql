@@ -27,7 +27,9 @@ CREATE TABLE cells (
     space JSON,                             -- {"optimizer.lr": {"low", "high", "log"} or {"choices"}}
     definition JSON,                        -- all that decides its trials, by dotted key
     grid JSON NOT NULL DEFAULT '{}',        -- the grid point's values: {"train.batch_size": 192}
-    score_splits JSON,                      -- {"val", "id", "ood"}: the splits that each score averages
+    class_names JSON,                       -- a list, by class number; NULL if they have none
+    score_splits JSON,                      -- {"val", "id", "ood"}: the splits of metrics that each
+                                            -- score averages; "pooled": those that join their rows
     select_before_penalty BOOLEAN NOT NULL DEFAULT false, -- steps before penalty_from may be selected
     unlabeled BOOLEAN NOT NULL DEFAULT false -- algorithms may see unscored inputs of the held-out domain
 );

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -13,7 +12,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from oodbench.store.journal import Event, Journal
+from oodbench.api.run import FINAL
+from oodbench.store.journal import Journal
+from oodbench.store.records import Progress, TrialResult
 from oodbench.study.lanes import Lane, Trial
 
 _PLAIN_SECONDS = 30.0
@@ -25,7 +26,7 @@ _SHOWN_TRIALS = 4
 class _Watched:
     journal: Journal
     offset: int = 0
-    progress: Event | None = None
+    progress: Progress | None = None
 
 
 class Display:
@@ -60,7 +61,7 @@ class Display:
     def started(self, trial: Trial, journal: Journal) -> None:
         self._watched[trial] = _Watched(journal)
 
-    def ended(self, trial: Trial, outcome: dict[str, Any]) -> None:
+    def ended(self, trial: Trial, result: TrialResult) -> None:
         self._watched.pop(trial, None)
         self._ended += trial not in self._counted
         if trial.status == "pruned":
@@ -68,12 +69,12 @@ class Display:
         self._speak_at = time.monotonic() + _PLAIN_SECONDS
         count = f"[{self._before + self._ended}/{self._total}]"
         if trial.status == "failed":
-            cause = outcome["error"].strip().splitlines()[-1]
+            cause = str(result.error).strip().splitlines()[-1]
             self.say(f"{count} {_name(trial)}: failed: {cause}")
         elif not self._live:
-            result = trial.status if trial.val_score is None else f"validation {_score(trial)}"
-            result += " when pruned" * (trial.status == "pruned")
-            self.say(f"{count} {_name(trial)}: {result}; {self._time_left()}")
+            said = trial.status if trial.val_score is None else f"validation {_score(trial)}"
+            said += " when pruned" * (trial.status == "pruned")
+            self.say(f"{count} {_name(trial)}: {said}; {self._time_left()}")
 
     def refresh(self) -> None:
         if not self._lanes or (now := time.monotonic()) < self._draw_at:
@@ -81,7 +82,7 @@ class Display:
         self._draw_at = now + 0.5
         for watched in self._watched.values():
             events, watched.offset = watched.journal.read(watched.offset)
-            steps = [event for event in events if event["event"] == "progress"]
+            steps = [event for event in events if isinstance(event, Progress)]
             watched.progress = steps[-1] if steps else watched.progress
         if self._live:
             self._live.update(self._view(), refresh=True)
@@ -112,16 +113,14 @@ class Display:
 
     def _running(self) -> list[str]:
         return [
-            f"{_name(trial)}: step {at['step']}/{at['total']} of stage {at['stage']}"
+            f"{_name(trial)}: step {at.step}/{at.total} of stage {at.stage}"
             for trial, watched in self._watched.items()
             if (at := watched.progress)
         ][:_SHOWN_TRIALS]
 
     def _time_left(self) -> str:
         partial = (w.progress for w in self._watched.values() if w.progress)
-        done = self._ended + sum(
-            at["step"] / at["total"] for at in partial if at["stage"] == "final"
-        )
+        done = self._ended + sum(at.step / at.total for at in partial if at.stage == FINAL)
         # The pace counts from the first sign of work, as starting workers happens only once.
         now = time.monotonic()
         if done and not self._first:
@@ -140,5 +139,4 @@ def _name(trial: Trial) -> str:
 def _score(trial: Trial | None) -> str:
     if trial is None or trial.val_score is None:
         return "-"
-    as_percent = trial.lane.facts.task.higher_is_better
-    return f"{trial.val_score:.1%}" if as_percent else f"{trial.val_score:.4g}"
+    return trial.lane.facts.val_metric.format(trial.val_score)

@@ -17,6 +17,7 @@ from oodbench.spec import Study
 from oodbench.store import DATABASE, StoreBusyError, reading, writing
 from oodbench.store.journal import FINISHED, Journal, trial_folder
 from oodbench.store.ownership import owning, refuse_if_running
+from oodbench.store.records import Attempt, TrialResult
 from oodbench.study import ledger
 from oodbench.study.display import Display
 from oodbench.study.lanes import Lane, Trial
@@ -104,9 +105,7 @@ class _Driver:
         lane, journal = trial.lane, self._journal(trial)
         self.recorder.follow(trial, trial.restored or bool(trial.rungs) or journal.path.exists())
         job = Job(
-            trial.params(),
-            lane.cell.held_out,
-            lane.seed,
+            trial.spec(),
             self.raw,
             journal.path.parent,
             self._stages(trial),
@@ -124,7 +123,7 @@ class _Driver:
         try:
             outcome = future.result()
         except WorkerUnfitError as error:
-            if not pool.slots():
+            if not pool.slots() and not pool.expects_workers():
                 raise
             self.display.say(f"Going on without a worker. {error}")
             self.queue.retry(trial)
@@ -146,20 +145,20 @@ class _Driver:
                 self.staged[family].remove(number)
                 shutil.rmtree(self.folder / "stages" / trial.lane.kin(number), ignore_errors=True)
 
-    def _give_up(self, trial: Trial) -> dict[str, Any]:
-        outcome = {
-            "status": "failed",
-            "error": f"Its worker died {MAX_DEATHS} times. The usual causes are too little memory "
+    def _give_up(self, trial: Trial) -> TrialResult:
+        outcome = TrialResult(
+            "failed",
+            error=f"Its worker died {MAX_DEATHS} times. The usual causes are too little memory "
             "and a crash in compiled code. Run with --workers 0 to watch it happen.",
-        }
+        )
         journal = self._journal(trial)
         journal.path.parent.mkdir(parents=True, exist_ok=True)
-        journal.write("begin")
-        journal.write("end", **outcome)
+        journal.write(Attempt({}))
+        journal.write(outcome)
         return outcome
 
-    def _settle(self, trial: Trial, outcome: dict[str, Any]) -> None:
-        trial.lane.settle(trial, outcome["status"], outcome.get("val_score"))
+    def _settle(self, trial: Trial, outcome: TrialResult) -> None:
+        trial.lane.settle(trial, outcome.status, outcome.val_score)
         self.display.ended(trial, outcome)
         self.queue.release(trial)
 

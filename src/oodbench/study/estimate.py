@@ -10,17 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import psutil
 import torch
 
-from oodbench.engine.hardware import tune_process
-from oodbench.engine.trainer.timing import Cost, Probe
+from oodbench.engine.hardware import Hardware, tune_process
+from oodbench.engine.trainer.timing import Cost, Timing
 from oodbench.engine.workload import load_workload
-from oodbench.plugin import registry
 from oodbench.search import RandomSearch
-from oodbench.spec import Cell, Study
+from oodbench.spec import Cell, Study, TrialSpec
 from oodbench.study.lanes import Lane, Trial
 
 _BYTES_PER_METRIC = 6  # as DuckDB compresses the table
@@ -44,7 +42,7 @@ def missing_data(study: Study, raw: Path) -> dict[str, str]:
     return {
         label: source.instructions(raw)
         for (label, _), cell in cells.items()
-        for source in registry.build("dataset", cell.params()["dataset"]).sources()
+        for source in cell.trial().dataset.build().sources()
         if source.missing(raw)
     }
 
@@ -106,23 +104,26 @@ def _measure_kinds(
             lane = sorted(members, key=lambda member: member.facts.train_rows)[len(members) // 2]
             say(f"Measuring {lane.cell}")
             probes = []
-            for sample, params in enumerate(_samples(lane)):
-                workload = load_workload(params, lane.cell.held_out, raw, lane.seed)
+            for sample, spec in enumerate(_samples(lane)):
+                workload = load_workload(spec, raw)
+                hardware = Hardware.choose(
+                    spec.train.precision, spec.optimizer.load().needs_closure
+                )
                 stages = Path(scratch, f"{lane.cell.family}-{sample}")
                 stages.mkdir(exist_ok=True)
-                probes.append(Probe(params, workload, lane.seed, stages, seen).measure())
+                probes.append(Timing(spec, workload, hardware, stages, seen).measure())
             costs[kind] = max(probes, key=lambda cost: cost.weight_bytes)
             costs[kind].seconds = fmean([cost.seconds for cost in probes])
     return costs
 
 
-def _samples(lane: Lane) -> list[dict[str, Any]]:
+def _samples(lane: Lane) -> list[TrialSpec]:
     """Return the default settings or, if the search varies a trial's size, a few draws of it."""
     sizes = {key: d for key, d in lane.space.items() if key.startswith(("model.", "train."))}
     draws = RandomSearch(lane.space, lane.seed)
     count = min(_SIZE_SAMPLES, lane.budget) if sizes else 1
     return [
-        Trial(lane, 0, {key: value for key, value in draws.ask().items() if key in sizes}).params()
+        Trial(lane, 0, {key: value for key, value in draws.ask().items() if key in sizes}).spec()
         for _ in range(count)
     ]
 

@@ -1,7 +1,6 @@
 """Preparing data and weights before anything trains, and what that teaches about each cell."""
 
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from oodbench.analysis.labels import some
-from oodbench.api import Task, Train
-from oodbench.engine.hardware import Hardware
+from oodbench.api import Metric, Task
+from oodbench.engine.hardware import check_precision
+from oodbench.engine.trainer.scoring import Reading, Scoring
 from oodbench.engine.workload import Workload, fingerprint, forget_workloads, load_workload
-from oodbench.metrics.groups import top_share
-from oodbench.plugin import registry
+from oodbench.metrics.classes import top_share
 from oodbench.search import Choices, Space
-from oodbench.spec import Cell, Study
+from oodbench.spec import Cell, PluginSpec, Study
 from oodbench.util.errors import UserError
 
 _SMALL_WEIGHTS = 2_000_000
@@ -38,20 +37,25 @@ class Facts:
     """Rows of the `splits` table."""
     unseen_classes: list[int]
     """Those that the test has and training lacks."""
+    readings: dict[str, Reading]
+    """Of the scores "val", "id" and "ood"."""
     weights: int = 0
     """Parameters of the cell's model."""
     row_size: float = math.inf
     """Numbers in one row, as that model encodes it."""
 
+    @property
+    def val_metric(self) -> Metric:
+        return self.readings["val"].metric
+
     def steps(self, cell: Cell, values: dict[str, Any] | None = None) -> int:
-        return Train(**cell.params(values)["train"]).total_steps(self.train_rows)
+        return cell.trial(values).train.total_steps(self.train_rows)
 
     def is_small(self, cell: Cell) -> bool:
         """Tell whether a step leaves a GPU waiting on Python, so that several trials fit on it."""
-        size = cell.params()["train"]["batch_size"]
+        size = cell.trial().train.batch_size
         values = (self.train_rows if size == "full" else size) * self.row_size
-        resized = any(key.startswith(("model.", "train.batch")) for key in cell.searched)
-        return self.weights <= _SMALL_WEIGHTS and values <= _SMALL_BATCH and not resized
+        return self.weights <= _SMALL_WEIGHTS and values <= _SMALL_BATCH and not is_reshaped(cell)
 
     def space(self, cell: Cell) -> Space:
         """Return the cell's space. A range that ends at a share of steps fits every trial."""
@@ -64,30 +68,35 @@ class Facts:
         return cell.space(min(self.steps(cell, corner) for corner in corners))
 
 
+def is_reshaped(cell: Cell) -> bool:
+    """Tell whether a cell's search varies the model or the size of a batch."""
+    return any(key.startswith(("model.", "train.batch")) for key in cell.searched)
+
+
 def gather_facts(
     study: Study, raw: Path, say: Callable[[str], None]
 ) -> dict[tuple[str, int], Facts]:
     """Fetch, check and cache all that the study reads. The result is by cell id and seed."""
-    by_dataset: dict[str, list[Cell]] = {}
+    by_dataset: dict[PluginSpec, list[Cell]] = {}
     for cell in study.cells:
-        by_dataset.setdefault(json.dumps(cell.params()["dataset"]), []).append(cell)
+        by_dataset.setdefault(cell.trial().dataset, []).append(cell)
     # Every missing dataset is found before hours go into preparing the others.
-    for settings in by_dataset:
-        registry.build("dataset", json.loads(settings)).fetch(raw)
+    for dataset in by_dataset:
+        dataset.build().fetch(raw)
     facts = {}
     forget_workloads()
-    for cells in by_dataset.values():
+    for dataset, cells in by_dataset.items():
         say(f"Preparing {cells[0].labels['dataset']}")
-        checked: dict[str, tuple[int, float]] = {}
+        checked: dict[PluginSpec, tuple[int, float]] = {}
         with _naming(cells[0]):
-            data_fingerprint = fingerprint(cells[0].params(), raw, seed=0)
+            data_fingerprint = fingerprint(dataset, raw, seed=0)
         for seed in study.spec.seeds:
             known: dict[tuple[str, ...], Facts] = {}
             for cell in cells:
                 with _naming(cell):
                     weights, row_size = _check_models(cell, raw, seed, checked)
                     if cell.held_out not in known:
-                        workload = load_workload(cell.params(), cell.held_out, raw, seed)
+                        workload = load_workload(cell.trial(seed=seed), raw)
                         known[cell.held_out] = _describe(workload, data_fingerprint)
                     _check_cell(cell, known[cell.held_out])
                 facts[cell.id, seed] = replace(
@@ -109,7 +118,7 @@ def _naming(cell: Cell) -> Iterator[None]:
 
 
 def _check_models(
-    cell: Cell, raw: Path, seed: int, checked: dict[str, tuple[int, float]]
+    cell: Cell, raw: Path, seed: int, checked: dict[PluginSpec, tuple[int, float]]
 ) -> tuple[int, float]:
     """Build and encode for each model that the cell may use, which also downloads weights.
 
@@ -121,18 +130,17 @@ def _check_models(
         if key.startswith("model.") and search.choices
     }
     for values in itertools.product(*choices.values()):
-        params = cell.params(dict(zip(choices, values, strict=True)))
-        if (key := json.dumps(params["model"])) not in checked:
-            task = registry.build("dataset", params["dataset"]).task()
-            net = registry.build("model", params["model"]).build(task)
+        spec = cell.trial(dict(zip(choices, values, strict=True)), seed)
+        if (key := spec.model) not in checked:
+            net = spec.model.build().build(spec.dataset.build().task())
             weights = sum(parameter.numel() for parameter in net.parameters())
-            checked[key] = weights, load_workload(params, cell.held_out, raw, seed).row_size
+            checked[key] = weights, load_workload(spec, raw).row_size
     return checked[key]
 
 
 def _check_cell(cell: Cell, facts: Facts) -> None:
-    params = cell.params()
-    algorithm = registry.build("algorithm", params["algorithm"])
+    spec = cell.trial()
+    algorithm = spec.algorithm.build()
     algorithm.check(facts.task)
     validates = any(split["role"] == "val" and split["size"] for split in facts.splits)
     if cell.searched and not validates:
@@ -140,15 +148,13 @@ def _check_cell(cell: Cell, facts: Facts) -> None:
             "a search needs validation rows, and this dataset has none. "
             'Hold some out of training, or set search.name = "none".'
         )
-    if not validates and (algorithm.validation_share() or params["train"]["average"] == "swad"):
+    if not validates and (algorithm.validation_share() or spec.train.average == "swad"):
         needy = cell.labels["algorithm"] if algorithm.validation_share() else "swad"
         raise UserError(
             f'"{needy}" needs validation rows, and this dataset has none. '
-            f"To hold some out of training, see: oodbench show {params['dataset']['name']}"
+            f"To hold some out of training, see: oodbench show {spec.dataset.name}"
         )
-    if params["train"]["precision"] != "auto":
-        optimizer = registry.load("optimizer", params["optimizer"]["name"])
-        Hardware.choose(params["train"]["precision"], optimizer.needs_closure)
+    check_precision(spec.train.precision, spec.optimizer.load().needs_closure)
 
 
 def _describe(workload: Workload, data_fingerprint: str) -> Facts:
@@ -169,6 +175,8 @@ def _describe(workload: Workload, data_fingerprint: str) -> Facts:
         tested = [split.rows.targets for split in workload.splits if split.role == "test"]
         labels = np.setdiff1d(np.concatenate([[], *tested]), workload.train.targets)
         unseen = labels[labels < workload.task.classes].astype(int).tolist()
+    scoring = Scoring(workload.task, workload.splits)
+    scoring.check()
     return Facts(
         workload.task,
         workload.fingerprint,
@@ -176,6 +184,7 @@ def _describe(workload: Workload, data_fingerprint: str) -> Facts:
         len(workload.train),
         splits,
         unseen,
+        {"val": scoring.val, "id": scoring.id, "ood": scoring.ood},
     )
 
 
@@ -184,7 +193,7 @@ def _unseen_classes(cells: list[Cell], facts: list[Facts], raw: Path) -> Iterato
     lacking = {cell.labels["test_domain"]: found.unseen_classes for cell, found in pairs}
     if not any(lacking.values()):
         return
-    names = registry.build("dataset", cells[0].params()["dataset"]).legend(raw).get("classes")
+    names = cells[0].trial().dataset.build().legend(raw).get("classes")
     for domain, classes in lacking.items():
         if classes:
             listed = some(str(names[i] if names else i) for i in classes)

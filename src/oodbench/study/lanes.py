@@ -1,13 +1,13 @@
 """A lane is one cell under one seed: a search, and the trials that it has proposed."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oodbench.search import FULL, RandomSearch, count_points
-from oodbench.spec import Cell
+from oodbench.spec import Cell, TrialSpec
 from oodbench.store.journal import FINISHED
-from oodbench.study.facts import Facts
+from oodbench.study.facts import Facts, is_reshaped
 
 MAX_FAILURES_IN_A_ROW = 3
 
@@ -37,9 +37,10 @@ class Trial:
     def share(self) -> float:
         return self.rung / FULL if self.rung else 1.0
 
-    def params(self) -> dict[str, Any]:
-        cell = self.lane.cell
-        return cell.params(self.values, self.lane.facts.steps(cell, self.values))
+    def spec(self) -> TrialSpec:
+        lane, cell = self.lane, self.lane.cell
+        spec = cell.trial(self.values, lane.seed, lane.facts.steps(cell, self.values))
+        return replace(spec, reshaped=is_reshaped(cell))
 
 
 class Lane:
@@ -126,13 +127,11 @@ class Lane:
     def _cost(self, trial: Trial) -> float | None:
         if trial.status not in ("done", "pruned") or trial.val_score is None:
             return None
-        if self.facts.task.higher_is_better:
-            return 1 - trial.val_score
-        return 1 - 1 / (1 + math.log1p(trial.val_score))  # an error of any size, into [0, 1)
+        return self.facts.val_metric.cost(trial.val_score)
 
     def rank(self, trial: Trial) -> tuple[float, int]:
         """Order trials as the `id` rule does: best score first, then the last proposed."""
         if trial.val_score is None:
             return math.inf, -trial.number
-        sign = -1 if self.facts.task.higher_is_better else 1
+        sign = -1 if self.facts.val_metric.higher_is_better else 1
         return sign * trial.val_score, -trial.number

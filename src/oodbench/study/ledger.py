@@ -30,7 +30,10 @@ def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path)
         SELECT cell_id, seed, number, status, params, rungs, low, high
         FROM trials LEFT JOIN (
             SELECT trial_id, min(val_score) AS low, max(val_score) AS high
-            FROM checkpoints GROUP BY trial_id
+            FROM checkpoints JOIN trials USING (trial_id) JOIN cells USING (cell_id)
+            JOIN (SELECT trial_id, max(step) AS last FROM checkpoints GROUP BY ALL) USING (trial_id)
+            WHERE select_before_penalty OR step >= least(coalesce(penalty_from, 0), last)
+            GROUP BY trial_id
         ) USING (trial_id)
         ORDER BY number
         """
@@ -41,7 +44,7 @@ def restore(connection: DuckDBPyConnection, lanes: Sequence[Lane], folder: Path)
         settings = json.loads(params)
         values = {key: reduce(dict.__getitem__, key.split("."), settings) for key in lane.space}
         trial = Trial(lane, number, values, restored=True, rungs=json.loads(rungs or "{}"))
-        lane.restore(trial, status, high if lane.facts.task.higher_is_better else low)
+        lane.restore(trial, status, high if lane.facts.val_metric.higher_is_better else low)
 
 
 def refuse_edited_plugins(
@@ -53,7 +56,9 @@ def refuse_edited_plugins(
         "SELECT DISTINCT cell_id, versions FROM trials WHERE status IN ?", [list(FINISHED)]
     ).fetchall():
         then = json.loads(stored or "{}")
-        for package, now in editable(cells[cell_id].params()).items() if cell_id in cells else ():
+        for package, now in (
+            editable(cells[cell_id].trial().plugins).items() if cell_id in cells else ()
+        ):
             if is_edit(then.get(package, now), now) and now not in accepted:
                 raise UserError(
                     f"{package} has been edited since the trials of {cells[cell_id]} in {folder} "
@@ -64,7 +69,7 @@ def refuse_edited_plugins(
 
 def accept_edits(connection: DuckDBPyConnection, lanes: Sequence[Lane]) -> None:
     cells = {lane.cell.id: lane.cell for lane in lanes}.values()
-    now = {version for cell in cells for version in editable(cell.params()).values()}
+    now = {version for cell in cells for version in editable(cell.trial().plugins).values()}
     value = json.dumps(sorted({*_accepted_edits(connection), *now}))
     connection.execute("INSERT OR REPLACE INTO study VALUES ('accepted_edits', ?)", [value])
 
@@ -77,7 +82,8 @@ def _accepted_edits(connection: DuckDBPyConnection) -> list[str]:
 def register(connection: DuckDBPyConnection, study: Study, lanes: Sequence[Lane]) -> None:
     """Write the study's cells and splits. Cells that the spec no longer names stay."""
     spec, plugins = study.spec, json.dumps([str(file) for file in study.plugins])
-    for key, value in {"name": spec.name, "select": spec.select, "plugins": plugins}.items():
+    facts = {"name": spec.name, "select": spec.select, "plugins": plugins}
+    for key, value in (facts | {"compare": spec.compare.model_dump_json()}).items():
         connection.execute("INSERT OR REPLACE INTO study VALUES (?, ?)", [key, value])
     earlier = connection.execute("SELECT cell_id, budget, seeds FROM cells").fetchall()
     before = {cell_id: (budget, seeds) for cell_id, budget, seeds in earlier}
@@ -94,16 +100,20 @@ def register(connection: DuckDBPyConnection, study: Study, lanes: Sequence[Lane]
         connection.execute(
             f"DELETE FROM {table} WHERE trial_id IN ({idle})", [list(FINISHED), list(firsts)]
         )
-    for table in ("cells", "splits"):
+    for table in ("cells", "splits", "measures"):
         connection.execute(
             f"DELETE FROM {table} WHERE cell_id NOT IN ({kept})", [list(FINISHED), list(firsts)]
         )
-    connection.execute("DELETE FROM cells WHERE cell_id IN (SELECT unnest(?))", [list(firsts)])
+    for table in ("cells", "measures"):
+        connection.execute(
+            f"DELETE FROM {table} WHERE cell_id IN (SELECT unnest(?))", [list(firsts)]
+        )
     connection.execute(
         "DELETE FROM splits WHERE cell_id IN (SELECT unnest(?)) AND seed IN ?",
         [list(firsts), spec.seeds],
     )
     insert(connection, "cells", cells)
+    insert(connection, "measures", [row for lane in firsts.values() for row in _measures(lane)])
     splits = [
         {"cell_id": lane.cell.id, "seed": lane.seed, **split}
         for lane in lanes
@@ -117,7 +127,7 @@ def register(connection: DuckDBPyConnection, study: Study, lanes: Sequence[Lane]
 
 
 def _cell_row(lane: Lane) -> dict[str, Any]:
-    cell, task = lane.cell, lane.facts.task
+    cell, task, scoring, trial = lane.cell, lane.facts.task, lane.facts.readings, lane.cell.trial()
     space = {
         key: {k: v for k, v in asdict(dimension).items() if k != "integer"}
         for key, dimension in lane.space.items()
@@ -129,16 +139,35 @@ def _cell_row(lane: Lane) -> dict[str, Any]:
         "auxiliary": cell.auxiliary,
         "adaptive": registry.load("optimizer", cell.definition["optimizer.name"]).adaptive,
         "search": cell.search.name if lane.space else "none",
-        "val_metric": task.val.metric or task.metric,
-        "id_metric": task.id.metric or task.metric,
-        "ood_metric": task.ood.metric or task.metric,
-        "higher_is_better": task.higher_is_better,
+        **{f"{name}_metric": reading.metric.name for name, reading in scoring.items()},
+        "higher_is_better": scoring["ood"].metric.higher_is_better,
+        "score_splits": json.dumps(
+            {name: reading.names for name, reading in scoring.items()}
+            | {"pooled": [name for name in scoring if getattr(task, name).pooled]}
+        ),
+        "class_names": json.dumps(task.class_names) if task.class_names else None,
+        "grid": json.dumps(cell.grid),
+        "select_before_penalty": trial.select_before_penalty,
+        "unlabeled": trial.unlabeled,
         "classes": task.classes,
         "data_id": cell.data_id,
         "data_fingerprint": lane.facts.data_fingerprint,
         "space": json.dumps(space),
         "definition": json.dumps(cell.definition),
     }
+
+
+def _measures(lane: Lane) -> list[dict[str, Any]]:
+    scored = {reading.metric.name: reading.metric for reading in lane.facts.readings.values()}
+    return [
+        {
+            "cell_id": lane.cell.id,
+            "metric": name,
+            "higher_is_better": m.higher_is_better,
+            "unit": m.unit,
+        }
+        for name, m in (lane.facts.task.declared() | scored).items()
+    ]
 
 
 def _refuse_changed_cells(

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from oodbench.store import insert
-from oodbench.store.journal import JOURNAL, WEIGHTS, Event, Journal, trial_folder
+from oodbench.store.journal import JOURNAL, WEIGHTS, Journal, trial_folder
+from oodbench.store.predictions import PREDICTIONS, Predictions
+from oodbench.store.records import Attempt, Checkpoint, Event, TrialResult
 from oodbench.study.lanes import Lane, Trial
 
-_NOT_COLUMNS = ("event", "val_score", "share")
+_NOT_COLUMNS = ("val_score", "share")
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Recorder:
         tables: dict[str, list[dict[str, Any]]] = {"metrics": [], "scores": []}
         for trial_id, cursor in self._cursors.items():
             events, offset = Journal(trial_folder(self.folder, trial_id)).read(cursor.offset)
-            begins = [i for i, event in enumerate(events) if event["event"] == "begin"]
+            begins = [i for i, event in enumerate(events) if isinstance(event, Attempt)]
             row = cursor.row
             if begins:
                 events, row = events[begins[-1] :], _trial_row(cursor.trial)
@@ -63,7 +66,22 @@ class Recorder:
         insert(connection, "trials", changed, replace=True)
         for table, rows in tables.items():
             insert(connection, table, rows)
+        self._copy_predictions(connection, moved)
         return moved
+
+    def _copy_predictions(self, connection: DuckDBPyConnection, moved: dict[str, _Cursor]) -> None:
+        """Store those of each trial that now leads its search, in place of the last leader's."""
+        for trial_id, cursor in moved.items():
+            trial, folder = cursor.trial, trial_folder(self.folder, trial_id)
+            leads = trial is trial.lane.best and cursor.row["status"] == "done"
+            if leads and (folder / PREDICTIONS).exists():
+                connection.execute(
+                    "DELETE FROM predictions WHERE trial_id IN "
+                    "(SELECT trial_id FROM trials WHERE cell_id = ? AND seed = ?)",
+                    [trial.lane.cell.id, trial.lane.seed],
+                )
+                rows = pd.DataFrame(Predictions.read(folder).rows())
+                insert(connection, "predictions", rows.assign(trial_id=trial_id))
 
     def advance(self, moved: dict[str, _Cursor]) -> None:
         self._cursors |= moved
@@ -88,7 +106,7 @@ class Recorder:
         if self.keep == "best" and trial is trial.lane.best:
             loser, self._kept[trial.lane] = self._kept.get(trial.lane), trial
         folder = trial_folder(self.folder, trial.id)
-        leftovers = [*folder.glob(".*"), folder / "lock", folder / JOURNAL]
+        leftovers = [*folder.glob(".*"), folder / "lock", folder / PREDICTIONS, folder / JOURNAL]
         if loser:
             leftovers.insert(0, trial_folder(self.folder, loser.id) / WEIGHTS)
         for path in leftovers:
@@ -105,30 +123,28 @@ def _trial_row(trial: Trial) -> dict[str, Any]:
         **lane.cell.labels,
         "seed": lane.seed,
         "number": trial.number,
-        "status": "running",
-        "params": json.dumps(trial.params()),
-        "final_stage": "final",
-        "fingerprint": lane.facts.fingerprint,
-        **dict.fromkeys(("seconds", "penalty_from", "versions", "device", "precision", "error")),
+        "params": json.dumps(trial.spec().to_params()),
+        "versions": None,
+        **_columns(TrialResult("running", lane.facts.fingerprint)),
     }
 
 
 def _columns(event: Event) -> dict[str, Any]:
-    if event["event"] == "begin":
-        return {"versions": json.dumps(event.get("versions", {}))}
-    if event["event"] == "end":
-        return {key: value for key, value in event.items() if key not in _NOT_COLUMNS}
+    if isinstance(event, Attempt):
+        return {"versions": json.dumps(event.versions)}
+    if isinstance(event, TrialResult):
+        return {key: value for key, value in vars(event).items() if key not in _NOT_COLUMNS}
     return {}
 
 
 def _add_rows(trial_id: str, event: Event, tables: dict[str, list[dict[str, Any]]]) -> None:
-    if event["event"] != "checkpoint":
+    if not isinstance(event, Checkpoint):
         return
-    key = {"trial_id": trial_id, "stage": event["stage"], "step": event["step"]}
-    if "scores" in event:
-        tables["scores"].append(key | event["scores"])
+    key = {"trial_id": trial_id, "stage": event.stage, "step": event.step}
+    if event.scores:
+        tables["scores"].append(key | vars(event.scores))
     tables["metrics"] += [
         key | {"split": split, "metric": metric, "value": value if math.isfinite(value) else None}
-        for split, values in event["metrics"].items()
+        for split, values in event.metrics.items()
         for metric, value in values.items()
     ]

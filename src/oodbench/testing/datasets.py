@@ -12,6 +12,7 @@ import torch
 
 from oodbench.api import Array, Dataset, Rows, Split, Task
 from oodbench.engine.workload import Workload, load_workload
+from oodbench.spec import TrialSpec
 from oodbench.testing.effects import check_effects
 from oodbench.testing.findings import (
     DETERMINISTIC,
@@ -146,7 +147,8 @@ def _small_trial(subject: Subject, splits: list[Split], raw: Path) -> tuple[Tria
     generic = isinstance(x, list) or (isinstance(x, torch.Tensor) and x.ndim == 4)
     model = PROBE_MODEL if generic else Subject.resolve("model", protocol.model).settings()
     parts = {"dataset": subject.settings(), "model": model}
-    whole = load_workload(parts, held_out, raw, 0)
+    partners: dict[str, Any] = {"optimizer": {}, "algorithm": {}, "train": {}}
+    whole = load_workload(TrialSpec.from_params(parts | partners, held_out=tuple(held_out)), raw)
     rng = np.random.default_rng(0)
     train = whole.train[rng.permutation(len(whole.train))]
     unseen = min(_UNSEEN, len(train) // 3)
@@ -167,7 +169,7 @@ def _check_learning(trial: Trial, unseen: Rows) -> Verdict:
                 score = task.scores(outputs, unseen).mean()
                 return "pass", f"{task.metric} {score:.2f} on unseen rows, in {steps} steps"
             continue
-        first, *_, last = (c["metrics"]["train"]["loss"] for c in outcome.final.history.checkpoints)
+        first, *_, last = (c.metrics["train"]["loss"] for c in outcome.final.history.checkpoints)
         if last < 0.95 * first:
             return "pass", f"the training loss fell from {first:.3g} to {last:.3g} in {steps} steps"
     if generalises:

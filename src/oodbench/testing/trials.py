@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from oodbench.engine.trainer.run import Finished, Trainer
+from oodbench.engine.hardware import CPU
+from oodbench.engine.trainer.run import Finished, Trainer, Workspace
 from oodbench.engine.workload import Workload, forget_workloads
 from oodbench.plugin import registry
-from oodbench.store.journal import Journal
+from oodbench.spec import TrialSpec
+from oodbench.store.records import Checkpoint, Event
 from oodbench.testing.findings import DETERMINISTIC, RESUMES, Finding, Verdict, judge
 from oodbench.testing.probes import ProbeModel
 from oodbench.util.hashing import digest
@@ -55,7 +57,7 @@ class Outcome:
         """Covers the weights and what they scored. A loss that is only logged changes neither."""
         history = self.final.history
         weights = [value.float().numpy() for value in history.last.values()]
-        return digest(weights, [checkpoint["scores"] for checkpoint in history.checkpoints])
+        return digest(weights, [str(checkpoint.scores) for checkpoint in history.checkpoints])
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,10 @@ class Trial:
         with tempfile.TemporaryDirectory(prefix="oodbench-check-") as scratch:
 
             def attempt(stop: int | None) -> Outcome:
-                journal = _Counter(Path(scratch), stop)
-                save_every = 0.0 if stop else float("inf")
-                trainer = Trainer(params, self.workload, 0, journal, Path(scratch), save_every)
-                return Outcome(trainer, trainer.fit(), journal.count)
+                counter, every = _Counter(stop), 0.0 if stop else float("inf")
+                workspace = Workspace(Path(scratch), Path(scratch), counter, every)
+                trainer = Trainer(TrialSpec.from_params(params), self.workload, CPU, workspace)
+                return Outcome(trainer, trainer.fit().final, counter.count)
 
             for stop in stops:
                 with suppress(_Interrupted):
@@ -123,15 +125,14 @@ class _Interrupted(BaseException):
     """Like Ctrl-C, it passes through a plugin's `except Exception`."""
 
 
-class _Counter(Journal):
-    """Keeps nothing, and interrupts the trial at a given checkpoint."""
+class _Counter:
+    """Counts checkpoints, and interrupts the trial at a given one."""
 
-    def __init__(self, folder: Path, stop: int | None) -> None:
-        super().__init__(folder)
+    def __init__(self, stop: int | None) -> None:
         self.count, self._stop = 0, stop
 
-    def write(self, event: str, **fields: Any) -> None:
-        if event == "checkpoint":
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Checkpoint):
             self.count += 1
             if self.count == self._stop:
                 raise _Interrupted

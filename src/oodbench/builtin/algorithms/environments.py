@@ -100,7 +100,7 @@ def export(run: Run, data: Rows, rounds: Sequence[Round], used: Round) -> None:
     """Save each training row's side, as `environments.parquet` in the trial's folder."""
     run.record(STAGE, "result", {"round": used.number}, used.number)
     columns = {
-        "position": data.index,
+        "position": data.inputs.origin(data.index),
         **{key: column for key, column in data.columns.items() if key == "name"},
         "target": data.targets,
         "minority": used.minority,

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -8,6 +8,8 @@ from oodbench.builtin.algorithms import linear
 
 class IRM(Penalized):
     """Penalise each environment's gradient in the scale of the outputs (Arjovsky et al., 2019)."""
+
+    compares_envs: ClassVar[bool] = False
 
     estimator: Literal["halves", "square"] = "halves"
     """`halves` multiplies the gradients of even and odd rows, unbiased on a minibatch

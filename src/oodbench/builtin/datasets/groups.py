@@ -12,8 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oodbench.api import Classification, Regression, Rows, Score, Split, Task
-from oodbench.metrics.groups import group_means, group_sizes
+from oodbench.api import (
+    Classification,
+    Regression,
+    Rows,
+    Score,
+    Split,
+    Task,
+    group_means,
+    group_sizes,
+)
 
 WORST_GROUP = Score("worst_group_accuracy")
 

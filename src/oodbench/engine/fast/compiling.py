@@ -10,6 +10,7 @@ from torch import Tensor
 
 from oodbench.api import Batch, Network, Objective
 
+_TOLERANCE = {"fp32": 0.005, "fp16": 0.03, "bf16": 0.05}
 _MOST_GRAPHS, _MOST_BYTES = 64, 2**30
 _recorded: list[int] = []
 """For each CUDA graph of this process, the bytes of weights that it may keep alive."""
@@ -53,16 +54,37 @@ def make_room_for_graph(size: int) -> None:
 
 
 def compiled(function: Any, graphs: bool = False) -> Any:
+    import torch._functorch.config
+    import torch._inductor.config
+
     # A graph for each model, objective and batch size. Dask's tasks each start with the default.
     torch._dynamo.config.recompile_limit = 64
+    torch._functorch.config.backward_pass_autocast = "off"  # backward runs outside autocast
+    torch._inductor.config.compile_threads = torch.get_num_threads()  # the worker's own cores
     return _compiled(function, graphs)
 
 
 @cache
 def _compiled(function: Any, graphs: bool) -> Any:
-    return torch.compile(function, dynamic=False, mode="reduce-overhead" if graphs else None)
+    # With torch's own random numbers, dropout drops the same units as in an eager step.
+    options: dict[str, Any] = {"triton.cudagraphs": graphs, "fallback_random": True}
+    return torch.compile(function, dynamic=False, options=options)
 
 
-def warn_uncompiled(error: Exception) -> None:
-    cause = str(error).strip().partition("\n")[0]
-    warnings.warn(f"Training without torch.compile, which failed: {cause}", stacklevel=1)
+def disagreement(eager: list[Tensor], fast: list[Tensor], precision: str) -> str | None:
+    """Say how far a compiled step is off, if by more than rounding. Each is [loss, *gradients].
+
+    Every gradient is judged by its own size, or a wrong one could hide beside a large one.
+    """
+    sizes = torch.stack([value.norm() for value in eager])
+    gaps = torch.stack([(a - b).norm() for a, b in zip(eager, fast, strict=True)])
+    floor = 0.02 * sizes[1:].norm() + 1e-12
+    worst = (gaps / sizes.clamp(min=floor)).max().item()
+    if worst <= _TOLERANCE[precision]:
+        return None
+    return f"its loss or a gradient differs from the eager one by {worst:.1%}"
+
+
+def warn_uncompiled(cause: str) -> None:
+    first = cause.strip().partition("\n")[0]
+    warnings.warn(f"Training without torch.compile: {first}", stacklevel=1)

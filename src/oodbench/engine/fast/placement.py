@@ -1,4 +1,4 @@
-"""Running a network fast, with the same results: layout, precision, kernels and compilation."""
+"""Putting a network on its device, to run fast with the same results."""
 
 from typing import Any
 
@@ -13,49 +13,80 @@ from oodbench.engine.hardware import Hardware
 
 
 def place(net: Network, hardware: Hardware) -> Network:
-    """Move a network to the device, in the layout and with the kernels that are fastest there."""
+    """Give a network the device, layout, kernels and precision that are fastest there.
+
+    It stays the same object with the same names, so a subclass's `forward` and modules still count.
+    """
     net.to(hardware.device)
     for module in net.modules():
         if isinstance(module, nn.Conv2d):
             module.to(memory_format=torch.channels_last)
     if not hardware.is_gpu and hardware.precision == "fp32":
         use_cpu_kernels(net)
+    if not isinstance(net.features.forward, FeaturePass):
+        net.features.forward = FeaturePass(net.features, hardware)
     return net
+
+
+def feature_passes(*owners: nn.Module) -> list["FeaturePass"]:
+    """Return those of every placed network inside these modules."""
+    found = (module.forward for owner in owners for module in owner.modules())
+    return [one for one in dict.fromkeys(found) if isinstance(one, FeaturePass)]
 
 
 def has_convolutions(net: nn.Module) -> bool:
     return any(isinstance(module, nn.Conv2d) for module in net.modules())
 
 
-class TunedFeatures(nn.Module):
-    """Runs `features` under AMP and returns fp32, so that losses and penalties are exact."""
+def live_batch_norms(net: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    """Return the layers that now normalise by their batch's statistics."""
+    norms = (m for m in net.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+    return [norm for norm in norms if norm.training]
+
+
+def even_passes(rows: int, size: int, net: nn.Module) -> list[slice]:
+    """Divide rows into passes of at most `size`, but of at least the two that BatchNorm needs."""
+    count = -(-rows // size)
+    if rows < 2 * count and live_batch_norms(net):
+        count = max(1, rows // 2)
+    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+
+
+class FeaturePass:
+    """The `forward` of placed `features`. It runs under AMP and returns fp32, for exact losses."""
 
     def __init__(self, features: nn.Module, hardware: Hardware) -> None:
-        super().__init__()
-        self.inner = features
-        self.hardware = hardware
-        self.recompute_rows = 0
-        """If set, activations are kept for only this many rows at a time."""
+        self.features, self.hardware = features, hardware
+        self._own = vars(features).get("forward")
         self._channels_last = has_convolutions(features)
+        self.recompute_rows = 0
+        """If set, training keeps activations for only this many rows at a time."""
         self.compiled = False
+        """Whether training goes through `torch.compile`."""
 
-    def forward(self, x: Any) -> Tensor:
-        size = self.recompute_rows
-        if not (0 < size < len(x) and torch.is_grad_enabled()):
-            return self._run(x)
-        parts = (x[start : start + size] for start in range(0, len(x), size))
-        return torch.cat([checkpoint(self._run, part, use_reentrant=False) for part in parts])
+    def __call__(self, x: Any, *others: Any, **named: Any) -> Tensor:
+        special = (self.compiled or self.recompute_rows) and torch.is_grad_enabled()
+        # A tap must see each batch whole and once.
+        if not special or any(module._forward_hooks for module in self._layers()):
+            return self._run(_forward, x, *others, **named)
+        call = compiled(_forward) if self.compiled else _forward
+        if others or named or not 0 < self.recompute_rows < len(x):
+            return self._run(call, x, *others, **named)
+        passes = even_passes(len(x), self.recompute_rows, self.features)
+        return torch.cat([checkpoint(self._run, call, x[p], use_reentrant=False) for p in passes])
 
-    def _run(self, x: Any) -> Tensor:
+    def _layers(self) -> list[nn.Module]:
+        return list(self.features.modules())[1:]
+
+    def _run(self, call: Any, x: Any, *others: Any, **named: Any) -> Tensor:
         if self._channels_last and isinstance(x, Tensor) and x.ndim == 4:
             # Unlike `contiguous`, this also sets the strides of a single channel.
             x = torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
-        call = compiled(_call) if self.compiled else _call
         if self.hardware.precision == "fp32":
-            return call(self.inner, x).float()
+            return call(self.features, self._own, x, *others, **named).float()
         with self.hardware.autocast():
-            return call(self.inner, x).float()
+            return call(self.features, self._own, x, *others, **named).float()
 
 
-def _call(features: nn.Module, x: Any) -> Tensor:
-    return features(x)
+def _forward(features: nn.Module, own: Any, *inputs: Any, **named: Any) -> Tensor:
+    return own(*inputs, **named) if own else type(features).forward(features, *inputs, **named)

@@ -2,20 +2,23 @@
 
 import math
 import sys
-from collections.abc import Iterable
-from dataclasses import replace
-from statistics import fmean
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from oodbench.api import Network, Rows, Score, Split
-from oodbench.api.tasks import Metrics
+from oodbench.api import Metrics, Network, Predicted, Rows
 from oodbench.data.sampling import ahead
-from oodbench.engine.fast.placement import TunedFeatures, has_convolutions
+from oodbench.engine.fast.placement import has_convolutions, place
 from oodbench.engine.hardware import Hardware
+from oodbench.engine.trainer.scoring import Outputs, Pool, Reading, Scoring
 from oodbench.engine.workload import Workload
+from oodbench.store.predictions import Predictions
+from oodbench.store.records import Scores
 from oodbench.util.hashing import derive_seed
 
 
@@ -23,58 +26,77 @@ class DivergedError(Exception):
     """The loss, or the network's output on training data, is no longer finite."""
 
 
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    metrics: Metrics
+    scores: Scores
+    outputs: Outputs
+
+
 class Evaluator:
     def __init__(self, workload: Workload, hardware: Hardware, sample: int, seed: int) -> None:
         self.task, self.hardware = workload.task, hardware
         order = np.random.default_rng(derive_seed(seed, "sample")).permutation(len(workload.train))
-        self._splits = [
-            Split("train", "train", workload.train[np.sort(order[:sample])]),
-            *(split for split in workload.splits if split.role != "train" and len(split.rows)),
-        ]
+        self._sample = workload.train[np.sort(order[:sample])]
+        self.scoring = Scoring(workload.task, workload.splits, seed)
         self._small_rows = workload.row_size <= 4096
         self._largest_pass = sys.maxsize
 
-    def measure(self, net: Network) -> Metrics:
-        """Return every split's metrics."""
-        metrics = self._measure(net, self._splits)
-        # Only training data may decide a trial's status, as the search hears of that.
-        if not math.isfinite(metrics["train"]["loss"]):
-            raise DivergedError
+    def measure(self, net: Network) -> Measurement:
+        with _evaluating(net):
+            metrics = {"train": self._metrics(self._predict(net, self._sample), self._sample)}
+            # Only training data may decide a trial's status, as the search hears of that.
+            if not math.isfinite(metrics["train"]["loss"]):
+                raise DivergedError
+            outputs = {s.name: self._predict(net, s.rows) for s in self.scoring.splits}
+        metrics |= self._measure(self.scoring.pools.values(), outputs)
         for split, values in self.task.derived(metrics, net).items():
-            metrics.setdefault(split, {}).update(values)
-        return metrics
-
-    def scores(self, metrics: Metrics) -> dict[str, float | None]:
-        """Return what the protocol makes of a checkpoint's metrics."""
-        task = self.task
-        return {
-            "val_score": self._score(metrics, task.val, "val"),
-            "id_score": self._score(metrics, task.id, "val"),
-            "ood_score": self._score(metrics, task.ood, "test"),
-            "train_score": self._score(metrics, Score(), "train"),
-            "oracle_score": self._score(metrics, replace(task.ood, splits=None), "oracle"),
-        }
+            metrics.setdefault(split, {}).update({k: float(v) for k, v in values.items()})
+        return Measurement(metrics, self.scoring.scores(metrics, outputs), outputs)
 
     def validate(self, net: Network, metric: str | None = None) -> float | None:
         """Return the validation score, or the mean of another metric over the same splits."""
-        score = replace(self.task.val, metric=metric or self.task.val.metric)
-        splits = [split for split in self._splits if split.role == "val"]
-        return self._score(self._measure(net, splits), score, "val")
+        val = self.scoring.val
+        pools = [self.scoring.pools[name] for name in val.names if name in self.scoring.pools]
+        outputs = {s.name: self.outputs(net, s.rows) for pool in pools for s in pool.splits}
+        if metric:
+            val = Reading(self.task.metric_of(replace(self.task.val, metric=metric)), val.names)
+        return val.of(self._measure(pools, outputs))
+
+    def predictions(self, outputs: Outputs, step: int) -> Predictions:
+        """Return what the store keeps of each test row."""
+        splits = [split for split in self.scoring.splits if split.role == "test"]
+        parts = []
+        for position, split in enumerate(splits):
+            rows, found = split.rows, Predicted(self.task, outputs[split.name], split.rows)
+            parts.append(
+                [
+                    np.full(len(rows), position, np.int32),
+                    rows.inputs.origin(rows.index),
+                    rows.targets,
+                    found.predictions,
+                    found.confidence.astype(np.float32),
+                    found.scores.astype(np.float64),
+                    *(_numbers(rows, name) for name in ("entity", "group")),
+                ]
+            )
+        columns = map(np.concatenate, zip(*parts or [[np.zeros(0, int)] * 8], strict=True))
+        return Predictions(np.array(step), np.array([s.name for s in splits], str), *columns)
 
     def outputs(self, net: Network, rows: Rows, head: bool = True) -> Tensor:
         """Return the network's outputs, or its features, on the CPU and in the rows' order."""
-        was_training = net.training
-        net.eval()
+        with _evaluating(place(net, self.hardware)):
+            return self._predict(net, rows, head)
+
+    def _predict(self, net: Network, rows: Rows, head: bool = True) -> Tensor:
         while True:
+            size = net.context_rows or self._rows_per_pass(net)
             try:
-                result = self._outputs(net, rows, head)
-                break
+                return self._in_passes(net, rows, head, size)
             except torch.OutOfMemoryError:
-                if (size := self._rows_per_pass(net)) == 1:
+                if size == 1 or net.context_rows:
                     raise
                 self._largest_pass = size // 2
-        net.train(was_training)
-        return result
 
     def _rows_per_pass(self, net: Network) -> int:
         """Large passes suit small rows, except that a CPU convolves fastest inside its cache."""
@@ -83,33 +105,52 @@ class Evaluator:
         return min((256 if wide else 32) * (8 if gpu else 1), self._largest_pass)
 
     @torch.no_grad()
-    def _outputs(self, net: Network, rows: Rows, head: bool) -> Tensor:
-        inputs, size = rows.inputs, self._rows_per_pass(net)
-        order = inputs.order(rows.index)
-        chunks = np.split(rows.index[order], range(size, len(order), size))
+    def _in_passes(self, net: Network, rows: Rows, head: bool, size: int) -> Tensor:
+        inputs = rows.inputs
+        order = _shuffled(rows) if net.context_rows else inputs.order(rows.index)
+        index = rows.index[order]
+        chunks = (index[start : start + size] for start in range(0, max(1, len(index)), size))
         loaded: Iterable[object] = (ahead if inputs.slow else map)(
-            lambda index: inputs.load(index, None), chunks
+            lambda chunk: inputs.load(chunk, None), chunks
         )
-        features = TunedFeatures(net.features, self.hardware)
         # Filled in place: small results kept between large inputs would fragment the heap.
         for position, part in enumerate(loaded):
-            values = features(inputs.finish(part, self.hardware.device))
-            values = net.head(values) if head else values
+            x = inputs.finish(part, self.hardware.device)
+            values = net(x) if head else net.with_features(x)[0]
             if position == 0:
                 result = values.new_empty((len(order), *values.shape[1:]))
             result[position * size : (position + 1) * size] = values
+        if (order[1:] > order[:-1]).all():
+            return result.cpu()
         return result.cpu()[torch.from_numpy(np.argsort(order))]
 
-    def _measure(self, net: Network, splits: list[Split]) -> Metrics:
-        metrics = {}
-        for split in splits:
-            outputs = self.outputs(net, split.rows)
-            loss = self.task.losses(outputs, torch.from_numpy(split.rows.targets)).mean().item()
-            metrics[split.name] = {"loss": loss} | self.task.metrics(outputs, split.rows)
+    def _measure(self, pools: Iterable[Pool], outputs: Outputs) -> Metrics:
+        return {pool.name: self._metrics(pool.outputs(outputs), pool.rows) for pool in pools}
+
+    def _metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
+        with np.errstate(all="ignore"):  # outputs may overflow away from the training rows
+            metrics = {name: float(v) for name, v in self.task.metrics(outputs, rows).items()}
+        if "loss" not in metrics:
+            metrics["loss"] = Predicted(self.task, outputs, rows).losses.mean().item()
         return metrics
 
-    def _score(self, metrics: Metrics, score: Score, role: str) -> float | None:
-        names = score.splits or [split.name for split in self._splits if split.role == role]
-        metric = score.metric or self.task.metric
-        values = [metrics[name][metric] for name in names if metric in metrics.get(name, {})]
-        return fmean(values) if values and all(map(math.isfinite, values)) else None
+
+@contextmanager
+def _evaluating(net: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in net.modules()]
+    net.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _shuffled(rows: Rows) -> NDArray:
+    return np.argsort(rows.index, kind="stable")[np.random.default_rng(0).permutation(len(rows))]
+
+
+def _numbers(rows: Rows, column: str) -> NDArray:
+    values = rows.columns.get(column)
+    usable = values is not None and values.ndim == 1 and values.dtype.kind in "iu"
+    return np.asarray(values, np.float64) if usable else np.full(len(rows), np.nan)

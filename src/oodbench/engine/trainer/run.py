@@ -1,35 +1,30 @@
 """A trial's stages. Each is stored under a hash of all that decides it, to resume and to share."""
 
 import copy
+import math
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from filelock import FileLock
 from torch import Tensor
 
-from oodbench.api import Algorithm, Model, Network, Optimizer, Phase, Risk, Rows, State, Train
+from oodbench.api import Algorithm, Model, Network, Optimizer, Phase, Risk, Rows
+from oodbench.api.run import FINAL
+from oodbench.cluster.lease import leased
 from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.evaluation import Evaluator
-from oodbench.engine.trainer.stage import (
-    Checkpoint,
-    History,
-    Observer,
-    PausedError,
-    Stage,
-    load,
-    make_checkpoint,
-    save,
-)
+from oodbench.engine.trainer.history import History
+from oodbench.engine.trainer.saving import load, save
+from oodbench.engine.trainer.stage import Observer, PausedError, Recipe, Stage, freezing
 from oodbench.engine.workload import Workload
-from oodbench.plugin import registry
-from oodbench.store.journal import Journal
+from oodbench.spec import TrialSpec
+from oodbench.store.records import Checkpoint, Event, Progress
 from oodbench.util.errors import UserError
 from oodbench.util.files import replacing
 from oodbench.util.hashing import derive_seed, digest
@@ -37,105 +32,95 @@ from oodbench.util.hashing import derive_seed, digest
 _PROGRESS_SECONDS = 2.0
 
 
+@dataclass(frozen=True)
+class Workspace:
+    """Where a trial keeps its files, and whom it tells of its progress."""
+
+    folder: Path
+    stages: Path
+    """Where stages are stored, with those of trials that may share them."""
+    report: Callable[[Event], None] = lambda event: None
+    save_every: float = math.inf
+    share: float = 1.0
+    """Pause at the final stage's first eligible checkpoint after this share of its steps."""
+    code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The versions behind each kind of plugin. Only the code that stored a stage may load it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    """A stage that an algorithm has asked for."""
+
+    recipe: Recipe
+    start: Network | None
+    position: int
+    keep_checkpoints: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Finished:
-    """A stage that has run."""
+    """A stage that has run, or a network that an algorithm made by other means."""
 
     name: str
     net: Network
     history: History
-    penalty_from: int | None = None
-    recipe: tuple[Rows, Phase, int] | None = None
+    planned: Planned | None = None
+
+    @property
+    def penalty_from(self) -> int | None:
+        return self.planned.recipe.objective.penalty_from if self.planned else None
 
 
 class Trainer:
     """The `Run` that an algorithm gets."""
 
     def __init__(
-        self,
-        params: Mapping[str, Any],
-        workload: Workload,
-        seed: int,
-        journal: Journal,
-        stages: Path,
-        save_every: float,
-        share: float = 1.0,
+        self, spec: TrialSpec, workload: Workload, hardware: Hardware, workspace: Workspace
     ) -> None:
-        self._params, self._seed, self._journal = params, seed, journal
-        self._stages, self._save_every, self._share = stages, save_every, share
-        self._model: Model = registry.build("model", params["model"])
-        self._optimizer: Optimizer = registry.build("optimizer", params["optimizer"])
-        self._algorithm: Algorithm = registry.build("algorithm", params["algorithm"])
-        self.task = workload.task
-        self.settings = Train(**params["train"])
-        self.rng = np.random.default_rng(derive_seed(seed, "algorithm"))
-        self.hardware = Hardware.choose(self.settings.precision, self._optimizer.needs_closure)
-        workload, self.validation = workload.lend_validation(
-            self._algorithm.validation_share(), seed
-        )
-        self._data, self._fingerprint = workload.train, workload.fingerprint
-        self._evaluator = Evaluator(workload, self.hardware, self.settings.train_sample, seed)
+        self._spec, self._workspace, self.hardware = spec, workspace, hardware
+        self._model: Model = spec.model.build()
+        self._algorithm: Algorithm = spec.algorithm.build()
+        self.optimizer: Optimizer = spec.optimizer.build()
+        self.task, self.settings = workload.task, spec.train
+        self.rng = np.random.default_rng(derive_seed(spec.seed, "algorithm"))
+        workload, given = workload.hand_over(spec, self._algorithm.validation_share())
+        self._data, self.validation, self.unlabeled = given.train, given.validation, given.unlabeled
+        self._fingerprint = workload.fingerprint
+        self._evaluator = Evaluator(workload, hardware, spec.train.train_sample, spec.seed)
         self._finished: list[Finished] = []
+        self._new_networks = 0
         self._report_at = time.monotonic() + _PROGRESS_SECONDS
-
-    def fit(self) -> Finished:
-        """Run the algorithm, and return the stage that holds its result."""
-        self._reseed("between")
-        net = self._algorithm.fit(self, self._data)
-        if not isinstance(net, Network):
-            raise TypeError(f"fit must return a Network, not {type(net).__name__}")
-        for stage in self._finished:
-            if stage.net is net and _equal(net.state_dict(), stage.history.last):
-                return stage
-        step = self._finished[-1].history.checkpoints[-1]["step"] if self._finished else 0
-        name = "result" if any(stage.name == "final" for stage in self._finished) else "final"
-        place(net, self.hardware)
-        checkpoint = make_checkpoint(step, self._evaluator.measure(net), self._evaluator)
-        self._journal.write("checkpoint", stage=name, **checkpoint)
-        history = History()
-        history.add(checkpoint, net, self.task.higher_is_better)
-        return Finished(name, net, history)
 
     def train(self, name: str, rows: Rows, phase: Phase) -> Network:
         if any(stage.name == name for stage in self._finished):
             raise ValueError(f'Stage names must differ, and "{name}" is used twice.')
         if not len(rows):
             raise ValueError(f'Stage "{name}" has no rows to train on.')
-        position = len(self._finished)
-        # A copy keeps the objective's state from leaking into `fit`, which a resume would miss.
-        phase = replace(phase, objective=copy.deepcopy(phase.objective, {id(self.task): self.task}))
-        net = self._network(phase, position)
-        observer = self._observer(name, (phase.train or self.settings).total_steps(len(rows)))
-        history = self._load_or_train(net, rows, phase, position, observer)
+        planned = self._plan(rows, phase)
+        net = self._network(planned)
+        history = self._load_or_train(net, planned, self._observer(name, planned.recipe))
         net.load_state_dict(history.last)
-        recipe = (rows, phase, position)
-        self._finished.append(Finished(name, net, history, phase.objective.penalty_from, recipe))
+        self._finished.append(Finished(name, net, history, planned))
+        self._new_networks = 0
         self._reseed("between")
         return net
 
     def checkpoints(self, net: Network) -> Iterator[tuple[int, Network]]:
         [stage] = [stage for stage in self._finished if stage.net is net]
-        assert stage.recipe
-        rows, phase, position = stage.recipe
-        *earlier, last = (checkpoint["step"] for checkpoint in stage.history.checkpoints)
+        assert stage.planned
+        *earlier, last = (checkpoint.step for checkpoint in stage.history.checkpoints)
         yield last, net
-        folder = self._folder(rows, phase, position)
-        with self.hardware.own_randomness(), FileLock(folder / "lock"):
-            if not all((folder / f"{step}.pt").exists() for step in earlier):
-                again = self._stage(self._network(phase, position), rows, phase, position)
-                again.run(Observer(), folder / "again.pt", self._save_every, folder)
         for step in reversed(earlier):
             snapshot = copy.deepcopy(net)
-            snapshot.load_state_dict(load(folder / f"{step}.pt"))
+            snapshot.load_state_dict(self._weights_at(stage.planned, step))
             yield step, snapshot
 
     def new_network(self) -> Network:
-        net = self._model.build(self.task)
-        if not (hasattr(net, "features") and hasattr(net, "head")):
-            raise UserError(
-                f"{type(self._model).__name__}.build must return Network(features, head)."
-            )
-        return place(self.task.adapt(net, self._data), self.hardware)
+        repeats = [self._new_networks] if self._new_networks else []
+        self._new_networks += 1
+        with self.hardware.own_randomness():
+            self._reseed("weights", len(self._finished), *repeats)
+            return self._build()
 
     def predict(self, net: Network, rows: Rows) -> Tensor:
         return self._evaluator.outputs(net, rows)
@@ -148,97 +133,179 @@ class Trainer:
 
     def record(self, stage: str, split: str, values: Mapping[str, float], step: int = 0) -> None:
         metrics = {split: {key: float(value) for key, value in values.items()}}
-        self._journal.write("checkpoint", stage=stage, step=int(step), metrics=metrics)
+        self._workspace.report(Checkpoint(stage, int(step), metrics))
 
     def save(self, name: str, columns: Mapping[str, Any]) -> None:
-        with replacing(self._journal.path.with_name(f"{name}.parquet")) as draft:
+        with replacing(self._workspace.folder / f"{name}.parquet") as draft:
             pd.DataFrame(dict(columns)).to_parquet(draft)
 
-    def _load_or_train(
-        self, net: Network, rows: Rows, phase: Phase, position: int, observer: Observer
-    ) -> History:
-        folder = self._folder(rows, phase, position)
+    def fit(self) -> "Fitted":
+        """Run the algorithm."""
+        net = self._run_algorithm()
+        unchanged = (s for s in self._finished if s.net is net and s.history.ends_as(net))
+        final = next(unchanged, None) or self._evaluate_apart(net)
+        return Fitted(final, self._finished, self._evaluator)
+
+    def _run_algorithm(self) -> Network:
+        self.hardware.activate()
+        self._reseed("between")
+        net = self._algorithm.fit(self, self._data)
+        if not isinstance(net, Network):
+            raise TypeError(f"fit must return a Network, not {type(net).__name__}")
+        return net
+
+    def _evaluate_apart(self, net: Network) -> Finished:
+        step = self._finished[-1].history.checkpoints[-1].step if self._finished else 0
+        name = "result" if any(stage.name == FINAL for stage in self._finished) else FINAL
+        history, found = History(), self._evaluator.measure(place(net, self.hardware))
+        self._workspace.report(replace(history.add(step, found, net, self._evaluator), stage=name))
+        return Finished(name, net, history)
+
+    def _plan(self, rows: Rows, phase: Phase) -> Planned:
+        # A copy keeps the objective's state from leaking into `fit`, which a resume would miss.
+        objective = copy.deepcopy(phase.objective, {id(self.task): self.task})
+        train = phase.train or self.settings
+        recipe = Recipe(
+            rows,
+            objective,
+            train.model_copy(update={"compile": False}) if self._spec.reshaped else train,
+            phase.optimizer or self.optimizer,
+            phase.rate,
+            (phase.freeze,) if isinstance(phase.freeze, str) else tuple(phase.freeze),
+            self.unlabeled,
+            0 if self._spec.select_before_penalty else objective.penalty_from or 0,
+        )
+        return Planned(recipe, phase.start, len(self._finished), phase.keep_checkpoints)
+
+    def _load_or_train(self, net: Network, planned: Planned, observer: Observer) -> History:
+        folder = self._folder(planned)
         result, resume = folder / "result.pt", folder / "resume.pt"
         # Another trial that needs this stage waits here, and then finds it done.
-        with FileLock(folder / "lock"):
-            if result.exists():
-                history = History(**load(result))
+        with leased(folder / "lock"):
+            if state := load(result):
+                history = History.from_state_dict(state)
                 for checkpoint in history.checkpoints:
                     observer.on_checkpoint(checkpoint)
                 return history
-            keep_in = folder if phase.keep_checkpoints else None
-            stage = self._stage(net, rows, phase, position)
-            history = stage.run(observer, resume, self._save_every, keep_in)
-            save(vars(history), result)
+            history = self._train(net, planned, observer, resume, planned.keep_checkpoints)
+            save(history.state_dict(), result)
             resume.unlink(missing_ok=True)
             return history
 
-    def _network(self, phase: Phase, position: int) -> Network:
-        self._reseed("weights", position)
-        if phase.start is None:
-            return self.new_network()
-        return place(copy.deepcopy(phase.start), self.hardware)
+    def _weights_at(self, planned: Planned, step: int) -> dict[str, Tensor]:
+        folder = self._folder(planned)
+        with self.hardware.own_randomness(), leased(folder / "lock"):
+            if (weights := load(folder / f"{step}.pt")) is None:
+                self._train(self._network(planned), planned, Observer(), folder / "again.pt", True)
+                (folder / "again.pt").unlink(missing_ok=True)
+        return weights or self._weights_at(planned, step)
 
-    def _stage(self, net: Network, rows: Rows, phase: Phase, position: int) -> Stage:
-        self._reseed("training", position)
-        return Stage(
-            net,
-            rows,
-            copy.deepcopy(phase.objective),
-            self._optimizer,
-            phase.train or self.settings,
-            self._evaluator,
-            derive_seed(self._seed, "batches", position),
+    def _train(
+        self, net: Network, planned: Planned, observer: Observer, resume: Path, keep: bool
+    ) -> History:
+        with freezing(net, planned.recipe.frozen):
+            stage, every = self._stage(net, planned), self._workspace.save_every
+            return stage.run(observer, resume, every, resume.parent if keep else None)
+
+    def _build(self) -> Network:
+        net = self._model.build(self.task)
+        if not isinstance(net, Network):
+            raise UserError(
+                f"{type(self._model).__name__}.build must return Network(features, head)."
+            )
+        adapted = self.task.adapt(net, self._data)
+        if adapted is not net and type(adapted) is Network:
+            net.features, net.head, adapted = adapted.features, adapted.head, net
+        return place(adapted, self.hardware)
+
+    def _network(self, planned: Planned) -> Network:
+        self._reseed("weights", planned.position)
+        if planned.start is None:
+            return self._build()
+        return place(copy.deepcopy(planned.start), self.hardware)
+
+    def _stage(self, net: Network, planned: Planned) -> Stage:
+        self._reseed("training", planned.position)
+        seed = derive_seed(self._spec.seed, "batches", planned.position)
+        return Stage(net, planned.recipe, self._evaluator, seed)
+
+    @cached_property
+    def _context(self) -> str:
+        """All that decides every stage of this trial, but for the algorithm."""
+        spec, data = self._spec, self._data
+        return digest(
+            [self._fingerprint, data.inputs.origin(data.index), spec.seed, spec.unlabeled],
+            [spec.dataset.entry, spec.model.entry, spec.optimizer.entry],
+            [
+                self._algorithm.validation_share(),
+                self.hardware.device.type,
+                self.hardware.precision,
+            ],
+            [self._workspace.code.get(kind) for kind in ("dataset", "model", "optimizer")],
         )
 
-    def _folder(self, rows: Rows, phase: Phase, position: int) -> Path:
-        train, params = phase.train or self.settings, self._params
+    def _folder(self, planned: Planned) -> Path:
+        recipe, start, algorithm = planned.recipe, planned.start, self._spec.algorithm
+        rows, train = recipe.rows, recipe.train
         # Only plain ERM from a new network is known to be the same whichever method asks for it.
-        plain = type(phase.objective) is Risk and phase.objective.task is self.task
-        shared = plain and phase.start is None and rows.inputs is self._data.inputs
-        drawn_by_env = train.balance and train.batch_size != "full"
+        plain = type(recipe.objective) is Risk and recipe.objective.task is self.task
+        shared = plain and start is None and rows.inputs is self._data.inputs
         key = digest(
-            [self._fingerprint, self._data.index, self._seed, position],
-            [params["dataset"], params["model"], params["optimizer"], train.model_dump()],
-            [rows.index, rows.targets, rows.env if drawn_by_env or not shared else None],
-            None if shared else params["algorithm"],
-            self._algorithm.validation_share(),
-            phase.start and [v.cpu().numpy() for v in phase.start.state_dict().values()],
-            [self.hardware.device.type, self.hardware.precision],
-            sorted(registry.catalogue().files.values()),
+            [self._context, planned.position, train.model_dump(), repr(recipe.optimizer)],
+            [recipe.rate, recipe.frozen, recipe.select_from],
+            [rows.index, rows.targets, rows.env if train.balance or not shared else None],
+            None if shared else [algorithm.entry, self._workspace.code.get("algorithm")],
+            start and [v.cpu().numpy() for v in start.state_dict().values()],
         )
-        folder = self._stages / key
+        folder = self._workspace.stages / key
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def _observer(self, stage: str, steps: int) -> Observer:
+    def _observer(self, stage: str, recipe: Recipe) -> Observer:
         scores: list[float] = []
+        workspace, steps = self._workspace, recipe.steps
 
         def on_checkpoint(checkpoint: Checkpoint) -> None:
-            self._journal.write("checkpoint", stage=stage, **checkpoint)
-            if (score := checkpoint["scores"]["val_score"]) is not None:
-                scores.append(score)
-            if stage == "final" and self._share * steps <= checkpoint["step"] + 1 < steps:
+            workspace.report(replace(checkpoint, stage=stage))
+            if not recipe.may_select(checkpoint.step):
+                return
+            if checkpoint.scores and checkpoint.scores.val_score is not None:
+                scores.append(checkpoint.scores.val_score)
+            if stage == FINAL and workspace.share * steps <= checkpoint.step + 1 < steps:
                 raise PausedError(
-                    (max if self.task.higher_is_better else min)(scores, default=None)
+                    min(scores, key=self._evaluator.scoring.val.metric.cost, default=None)
                 )
 
         def on_step(step: int, total: int) -> None:
             if step > 1 and time.monotonic() >= self._report_at:  # the first step also sets up
-                self._journal.write("progress", stage=stage, step=step, total=total)
+                workspace.report(Progress(stage, step, total))
                 self._report_at = time.monotonic() + _PROGRESS_SECONDS
 
         return Observer(on_checkpoint, on_step)
 
-    def _reseed(self, purpose: str, position: int | None = None) -> None:
+    def _reseed(self, purpose: str, *position: int) -> None:
         """Make what follows depend on the seed and the stage's position alone."""
-        seed = derive_seed(
-            self._seed, purpose, len(self._finished) if position is None else position
+        self.hardware.seed(
+            derive_seed(self._spec.seed, purpose, *position or [len(self._finished)])
         )
-        torch.default_generator.manual_seed(seed)
-        if self.hardware.is_gpu:
-            torch.cuda.manual_seed(seed)
 
 
-def _equal(now: State, then: State) -> bool:
-    return now.keys() == then.keys() and all(torch.equal(now[k].cpu(), then[k]) for k in now)
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """What an algorithm's `fit` came to."""
+
+    final: Finished
+    stages: list[Finished]
+    evaluator: Evaluator
+
+    @property
+    def updates(self) -> int:
+        return sum(stage.planned.recipe.steps for stage in self.stages if stage.planned)
+
+    @property
+    def gradients(self) -> int:
+        return sum(stage.history.backward_passes for stage in self.stages)
+
+    @property
+    def micro_batch(self) -> int | None:
+        return min(filter(None, (stage.history.micro_batch for stage in self.stages)), default=None)

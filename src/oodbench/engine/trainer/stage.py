@@ -3,45 +3,27 @@
 import copy
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
-from oodbench.api import Batch, Network, Objective, Optimizer, Rows, State, Train
-from oodbench.data.sampling import Sampler
-from oodbench.engine.fast.placement import TunedFeatures
+from oodbench.api import Batch, Network, Objective, Optimizer, Rows, Train
+from oodbench.data.sampling import Needs, Sampler
+from oodbench.engine.fast.placement import live_batch_norms
 from oodbench.engine.trainer.averaging import make_average
 from oodbench.engine.trainer.evaluation import DivergedError, Evaluator
-from oodbench.engine.trainer.step import Stepper, live_batch_norms
-from oodbench.util.files import replacing
-
-Checkpoint = dict[str, Any]
-"""The `step`, `metrics` and `scores` of one evaluation."""
+from oodbench.engine.trainer.history import History
+from oodbench.engine.trainer.saving import load, save
+from oodbench.engine.trainer.step import Stepper
+from oodbench.store.records import Checkpoint
+from oodbench.util.errors import UserError, suggest
 
 _STATISTICS_BATCHES = 20
-
-
-@dataclass
-class History:
-    """What a stage has produced so far."""
-
-    checkpoints: list[Checkpoint] = field(default_factory=list)
-    last: State = field(default_factory=dict)
-    selected: State = field(default_factory=dict)
-    """Weights of the earliest checkpoint with the best validation score, or else of the last."""
-    val_score: float | None = None
-
-    def add(self, checkpoint: Checkpoint, net: Network, higher_is_better: bool) -> None:
-        self.checkpoints.append(checkpoint)
-        self.last = {key: v.to("cpu", copy=True) for key, v in net.state_dict().items()}
-        score, best = checkpoint["scores"]["val_score"], self.val_score
-        if best is None or (
-            score is not None and (score > best if higher_is_better else score < best)
-        ):
-            self.selected, self.val_score = self.last, score
 
 
 class PausedError(BaseException):
@@ -60,46 +42,76 @@ class Observer:
     on_step: Callable[[int, int], None] = lambda step, total: None
 
 
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A `Phase`, with the trial's settings filled in."""
+
+    rows: Rows
+    objective: Objective
+    train: Train
+    optimizer: Optimizer
+    rate: float = 1.0
+    frozen: tuple[str, ...] = ()
+    unlabeled: Rows | None = None
+    select_from: int = 0
+    """The first step that may be selected. The last one always may."""
+
+    @property
+    def steps(self) -> int:
+        return self.train.total_steps(len(self.rows))
+
+    def may_select(self, step: int) -> bool:
+        return step >= min(self.select_from, self.steps - 1)
+
+    def check(self, objective: Objective, net: Network) -> None:
+        """Raise if the objective cannot work as it is meant to."""
+        objective.check(net, self.rows)
+        size = self.train.batch_size
+        if size != "full" and size < objective.min_envs:
+            raise UserError(f"it needs a train.batch_size of at least {objective.min_envs}.")
+        if objective.views > 1 and not self.rows.inputs.augments:
+            raise UserError("it compares augmented views, and these inputs are not augmented.")
+
+
 class Stage:
-    def __init__(
-        self,
-        net: Network,
-        rows: Rows,
-        objective: Objective,
-        optimizer: Optimizer,
-        train: Train,
-        evaluator: Evaluator,
-        seed: int,
-    ) -> None:
-        self.net, self.rows, self.train, self.evaluator = net, rows, train, evaluator
-        self.hardware = evaluator.hardware
-        self.total = train.total_steps(len(rows))
-        self.sampler = Sampler(rows, train, train.balance or objective.uses_envs, seed)
-        self.stepper = Stepper(net, objective, optimizer, train, self.total, self.hardware)
+    def __init__(self, net: Network, recipe: Recipe, evaluator: Evaluator, seed: int) -> None:
+        """`net` is placed, and the parts that the recipe names are frozen."""
+        self.net, self.recipe, self.evaluator = net, recipe, evaluator
+        self.hardware, self.total, train = evaluator.hardware, recipe.steps, recipe.train
+        objective = self._set_up(copy.deepcopy(recipe.objective))
+        unlabeled = recipe.unlabeled if objective.uses_unlabeled else None
+        balanced = train.balance or objective.uses_envs or objective.min_envs > 1
+        needs = Needs(objective.min_envs, objective.views, unlabeled)
+        self.sampler = Sampler(recipe.rows, train, balanced, seed, needs)
+        self.stepper = Stepper(
+            net, objective, recipe.optimizer, train, self.total, self.hardware, recipe.rate
+        )
         self.average = make_average(net, train)
         self.history = History()
         self._next_step = 0
-        self._loss_sum = torch.zeros((), device=self.hardware.device)
+        self._sums: dict[str, tuple[Any, int]] = {}
         self._twin: Network | None = None
+        self._train_mode(net)
 
     def run(
         self, observer: Observer, resume_file: Path, save_every: float, keep_in: Path | None = None
     ) -> History:
         """Train to the last step. `keep_in` receives the weights of every checkpoint."""
-        if resume_file.exists():
-            self._load(resume_file)
+        if state := load(resume_file):
+            self._load(state)
         for checkpoint in self.history.checkpoints:
             observer.on_checkpoint(checkpoint)
-        self.net.train()
+        train, rows = self.recipe.train, len(self.recipe.rows)
         save_at = time.monotonic() + save_every
         for batch in self.sampler.batches(range(self._next_step, self.total), self.hardware.device):
             if batch.step == self.stepper.objective.penalty_from:
                 # SWAD would otherwise end its valley here, and keep a model with no penalty.
-                self.average = make_average(self.net, self.train)
+                self.average = make_average(self.net, train)
             self.step(batch)
-            is_checkpoint = self.train.is_checkpoint(batch.step, len(self.rows))
+            is_checkpoint = train.is_checkpoint(batch.step, rows)
             # Reading the loss would make a GPU wait, so there it is read only at checkpoints.
-            if (is_checkpoint or not self.hardware.is_gpu) and not math.isfinite(self._loss_sum):
+            reads = is_checkpoint or not self.hardware.is_gpu
+            if reads and not math.isfinite(self._sums["objective"][0]):
                 raise DivergedError
             if is_checkpoint:
                 checkpoint = self._checkpoint(batch.step)
@@ -114,26 +126,52 @@ class Stage:
             if time.monotonic() >= save_at and self._next_step < self.total:
                 self._save(resume_file)
                 save_at = time.monotonic() + save_every
+        self.stepper.finish()
         return self.history
 
     def step(self, batch: Batch) -> None:
-        self._loss_sum += self.stepper(batch)
+        self._add("objective", self.stepper(batch))
+        logged = self.stepper.objective.logged
+        for name, term in logged.items():
+            self._add(f"objective/{name}", term)
+        logged.clear()
         self._next_step = batch.step + 1
         if self.average:
             self.average.update()
 
+    def _add(self, name: str, term: Tensor | float) -> None:
+        total, count = self._sums.get(name, (0.0, 0))
+        self._sums[name] = total + term, count + 1
+
+    def _set_up(self, objective: Objective) -> Objective:
+        rows = self.recipe.rows
+        if not hasattr(objective, "envs"):
+            objective.envs = rows.env_count
+        self.recipe.check(objective, self.net)
+        if type(objective).setup is not Objective.setup:
+            width = self.evaluator.outputs(self.net, rows[:2], head=False).shape[1]
+            objective.setup(self.net, width)
+        return objective
+
+    def _train_mode(self, net: Network) -> Network:
+        net.train()
+        for name in self.recipe.frozen:
+            net.get_submodule(name).eval()
+        return net
+
     def _checkpoint(self, step: int) -> Checkpoint:
-        net = self._evaluated_network()
-        metrics = self.evaluator.measure(net)
-        previous = self.history.checkpoints[-1]["step"] if self.history.checkpoints else -1
-        metrics["train"]["objective"] = self._loss_sum.item() / (step - previous)
-        self._loss_sum.zero_()
-        checkpoint = make_checkpoint(step, metrics, self.evaluator)
-        self.history.add(checkpoint, net, self.evaluator.task.higher_is_better)
-        return checkpoint
+        net, stepper, history = self._evaluated_network(), self.stepper, self.history
+        found = self.evaluator.measure(net)
+        found.metrics["train"] |= {name: float(sum_) / n for name, (sum_, n) in self._sums.items()}
+        self._sums = {}
+        history.backward_passes = stepper.backward_passes
+        if stepper.micro_batch != self.recipe.train.micro_batch:
+            history.micro_batch = stepper.micro_batch
+        return history.add(step, found, net, self.evaluator, self.recipe.may_select(step))
 
     def _evaluated_network(self) -> Network:
-        weights = self.stepper.optimizer.weights(self.stepper.opt, self.net)
+        optimizing = self.stepper.optimizing
+        weights = optimizing.plugin.weights(optimizing.opt, self.net)
         if self.average:
             weights |= self.average.checkpoint(lambda: self.evaluator.validate(self.net, "loss"))
         if all(weights[k].data_ptr() == p.data_ptr() for k, p in self.net.named_parameters()):
@@ -147,50 +185,48 @@ class Stage:
     @torch.no_grad()
     def _refresh_statistics(self, net: Network) -> None:
         """Re-estimate BatchNorm's statistics, which belong to the weights that were trained."""
-        if not (norms := live_batch_norms(net.train())):
+        if not (norms := live_batch_norms(self._train_mode(net))):
             return
         for norm in norms:
             norm.reset_running_stats()
             norm.momentum = None  # a plain mean
-        tuned = Network(TunedFeatures(net.features, self.hardware), net.head)
+        size = self.stepper.micro_batch
         with self.hardware.own_randomness():
             for batch in self.sampler.batches(range(_STATISTICS_BATCHES), self.hardware.device):
-                tuned(batch.x[: self.train.micro_batch or len(batch)])
+                net(batch.x[: max(size, 2)] if size else batch.x)
 
     def _save(self, path: Path) -> None:
         state = {
             "next_step": self._next_step,
-            "loss_sum": self._loss_sum,
+            "sums": self._sums,
             "stepper": self.stepper.state_dict(),
             "average": self.average and self.average.state,
-            "history": vars(self.history),
-            "rng": torch.get_rng_state(),
-            "gpu_rng": torch.cuda.get_rng_state() if self.hardware.is_gpu else None,
+            "history": self.history.state_dict(),
+            "random": self.hardware.random_state(),
         }
         save(state, path)
 
-    def _load(self, path: Path) -> None:
-        state = load(path)
-        self._next_step, self._loss_sum = state["next_step"], state["loss_sum"]
+    def _load(self, state: dict[str, Any]) -> None:
+        self._next_step, self._sums = state["next_step"], state["sums"]
         self.stepper.load_state_dict(state["stepper"])
         if self.average:
             self.average.state = state["average"]
-        self.history = History(**state["history"])
-        torch.set_rng_state(state["rng"])
-        if self.hardware.is_gpu:
-            torch.cuda.set_rng_state(state["gpu_rng"])
+        self.history = History.from_state_dict(state["history"])
+        self.hardware.set_random_state(state["random"])
 
 
-def make_checkpoint(step: int, metrics: dict[str, dict[str, float]], by: Evaluator) -> Checkpoint:
-    plain = {split: {k: float(v) for k, v in values.items()} for split, values in metrics.items()}
-    return {"step": step, "metrics": plain, "scores": by.scores(plain)}
-
-
-def save(state: Any, path: Path) -> None:
-    # Given a file, not a path, torch lets the system's own error through when the disk is full.
-    with replacing(path) as draft, draft.open("wb") as file:
-        torch.save(state, file)
-
-
-def load(path: Path) -> Any:
-    return torch.load(path, weights_only=True)
+@contextmanager
+def freezing(net: nn.Module, names: tuple[str, ...]) -> Iterator[None]:
+    """Keep the named parts of a network from training, inside the block."""
+    parts = dict(net.named_modules(remove_duplicate=False))
+    for name in set(names) - parts.keys():
+        hint = suggest(name, dict(net.named_children()))
+        raise UserError(f'The network has no part "{name}" to freeze. {hint}')
+    frozen = [p for name in names for p in parts[name].parameters() if p.requires_grad]
+    for parameter in frozen:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.requires_grad_(True)

@@ -1,20 +1,26 @@
 """One update: loss, gradients, schedule and optimizer, with no wait for the device."""
 
+import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from oodbench.api import Batch, Network, Objective, Optimizer, Train
-from oodbench.engine.fast.compiling import CompiledLoss, warn_uncompiled
-from oodbench.engine.fast.placement import TunedFeatures
+from oodbench.engine.fast.compiling import CompiledLoss, disagreement, warn_uncompiled
+from oodbench.engine.fast.placement import even_passes, feature_passes, live_batch_norms
 from oodbench.engine.hardware import Hardware
+from oodbench.engine.trainer.optimizing import Optimizing, rate_multiples, trainable
+from oodbench.engine.trainer.scaling import DynamicLossScale, LossScale
+from oodbench.engine.trainer.updates import Reached, Update, Wanted
 from oodbench.util.errors import UserError
 
 
 class Stepper:
+    """Updates a placed network by an objective that has been set up."""
+
     def __init__(
         self,
         net: Network,
@@ -23,148 +29,256 @@ class Stepper:
         train: Train,
         total: int,
         hardware: Hardware,
+        rate: float = 1.0,
     ) -> None:
         self.net, self.objective = net, objective.to(hardware.device)
-        self.optimizer, self.train, self.total = optimizer, train, total
-        self._features = TunedFeatures(net.features, hardware)
-        self._tuned = Network(self._features, net.head)
-        self._compiled_loss: CompiledLoss | None = None
-        # Texts come in ever new shapes, each of which would compile anew.
-        pays = hardware.is_gpu and total >= 1000 and objective.task.modality != "text"
-        if pays if train.compile == "auto" else train.compile:
-            if objective.traceable and not train.micro_batch and not optimizer.needs_closure:
-                self._compiled_loss = CompiledLoss(self.objective, self._tuned, hardware.device)
-            else:
-                self._features.compiled = True
-        self._parameters = [p for p in net.parameters() if p.requires_grad]
-        self._objective_state = [] if objective.traceable else list(self.objective.buffers())
-        self._scaler = torch.amp.GradScaler(
-            hardware.device.type, enabled=hardware.precision == "fp16"
+        self._train, self._total, self._hardware, self._rate = train, total, hardware, rate
+        self._is_loss = type(objective).update is Objective.update
+        self._passes = feature_passes(net, objective)
+        self._scale = (
+            DynamicLossScale(hardware.device) if hardware.precision == "fp16" else LossScale()
         )
-        self._micro_batch = train.micro_batch
-        self.opt = optimizer.build(net)
-        self._rates = [group["lr"] for group in self.opt.param_groups]
+        multiples = rate_multiples(net, train, objective.rates)
+        joint = _joined(net, objective) if trainable(objective) else net
+        self.optimizing = Optimizing(optimizer, joint, multiples, train, self._scale)
+        self._inner: dict[str, tuple[nn.Module, Optimizing]] = {}
+        owners = [] if objective.traceable else [m for m in objective.modules() if m.training]
+        self._state_slots = [(m, name) for m in owners for name, _ in m.named_buffers("", False)]
+        self._at_start: tuple[list[Tensor], list[Tensor]] = ([], [])
+        self.micro_batch = train.micro_batch
+        self.backward_passes = 0
+        self._compiled_loss: CompiledLoss | None = None
+        self._trusted: set[object] = set()
+        self._compiling = self._choose_compiling()
 
     def __call__(self, batch: Batch) -> Tensor:
         """Update the network, and return the objective's value before the update."""
         if batch.step == self.objective.reset_optimizer_at:
-            self.opt = self.optimizer.build(self.net)
-        factor = self.train.lr_factor(batch.step, self.total)
-        for group, rate in zip(self.opt.param_groups, self._rates, strict=True):
-            group["lr"] = rate * factor
-        if self.optimizer.needs_closure:
-            return self._step_with_closure(batch)
-        loss = self._gradients(batch)
-        self._scaler.step(self.opt)
-        self._scaler.update()
-        return loss
+            self.optimizing.reset()
+        needs_closure = self.optimizing.plugin.needs_closure
+        state = [getattr(module, name).clone() for module, name in self._state_slots]
+        self._at_start = state, self._hardware.random_state() if needs_closure else []
+        while True:
+            update, passes = Update(self, batch), self.backward_passes
+            try:
+                if self._compiling:
+                    self._check_compiled(batch)
+                self._run(update)
+                return update.value
+            except torch.OutOfMemoryError:
+                if update.moved:
+                    raise
+            self._shrink(len(batch))  # out here, where the failed pass's memory is free again
+            self._set_state([value.clone() for value in state])
+            self.backward_passes = passes
+
+    def rate(self, step: int) -> float:
+        return self._rate * self._train.lr_factor(step, self._total)
+
+    def replay(self, batch: Batch, wanted: Wanted) -> Tensor:
+        """Compute one step's gradients again, from the update's first state, and change nothing."""
+        with self._as_at_start(wanted.optimizing.net):
+            try:
+                self._run(Update(self, batch, wanted))
+            except Reached as reached:
+                return reached.loss
+        name = type(self.objective).__name__
+        raise UserError(f"{name}.update must take the same steps whenever it gets the same batch.")
+
+    def backward(self, loss: Tensor, batch: Batch, parameters: list[nn.Parameter]) -> Tensor:
+        """Give these parameters the loss's gradients."""
+        self._accumulate(loss, batch, parameters)
+        self._scale.unscale_(parameters)
+        self.backward_passes += 1
+        return loss.detach()
+
+    def gradients(self, loss: Tensor, of: list[nn.Parameter], create_graph: bool) -> list[Tensor]:
+        with self._recomputing():
+            grads = torch.autograd.grad(
+                self._scale.scale(loss), of, None, True, create_graph, materialize_grads=True
+            )
+        self.backward_passes += 1
+        return self._scale.screened(self._scale.unscaled(list(grads)))
+
+    def inner_copy(self, of: nn.Module) -> tuple[nn.Module, Optimizing]:
+        name = next((name for name, module in self._modules().items() if module is of), None)
+        if name is None:
+            raise ValueError("step.inner takes the network, or a part of it or of the objective.")
+        if name not in self._inner:
+            twin, outer = copy.deepcopy(of), self.optimizing
+            pairs = zip(of.parameters(), twin.parameters(), strict=True)
+            multiples: dict[Tensor, float] = {
+                ours: outer.multiples[p] for p, ours in pairs if p in outer.multiples
+            }
+            net = twin if isinstance(twin, Network) else Network(nn.Identity(), twin)
+            self._inner[name] = (
+                twin,
+                Optimizing(outer.plugin, net, multiples, self._train, self._scale),
+            )
+            self._passes += feature_passes(twin)
+        return self._inner[name]
+
+    def finish(self) -> None:
+        """Leave the network as it was placed."""
+        self.optimizing.clear()
+        for one in self._passes:
+            one.compiled, one.recompute_rows = False, 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {key: part.state_dict() for key, part in self._stateful().items()}
+        return {key: part.state_dict() for key, part in self._stateful().items()} | {
+            "inner": {name: inner.state_dict() for name, (_, inner) in self._inner.items()},
+            "counts": [self.micro_batch, self.backward_passes],
+            "compiling": self._compiling,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for key, part in self._stateful().items():
             part.load_state_dict(state[key])
+        for name, inner in state["inner"].items():
+            self.inner_copy(self._modules()[name])[1].load_state_dict(inner)
+        self.micro_batch, self.backward_passes = state["counts"]
+        self._compiling &= state["compiling"]
 
     def _stateful(self) -> dict[str, Any]:
         return {
             "net": self.net,
             "objective": self.objective,
-            "optimizer": self.opt,
-            "scaler": self._scaler,
+            "optimizer": self.optimizing,
+            "scale": self._scale,
         }
 
-    def _step_with_closure(self, batch: Batch) -> Tensor:
-        losses: list[Tensor] = []
+    def _modules(self) -> dict[str, nn.Module]:
+        both = self.net.named_modules(prefix="net"), self.objective.named_modules(prefix="own")
+        return {name: module for named in both for name, module in named}
 
-        def closure() -> Tensor:
-            buffers = [*self.net.buffers(), *self.objective.buffers()] if losses else []
-            with torch.enable_grad(), _unchanged(buffers):
-                losses.append(self._gradients(batch))
-            return losses[-1]
+    def _run(self, update: Update) -> None:
+        whole = self._is_loss and self.objective.additive
+        for one in self._passes:
+            # A penalty couples the rows, so it sees the whole batch's features, and each pass's
+            # activations are computed again on the way back.
+            one.recompute_rows = 0 if whole else self.micro_batch
+        if self._is_loss:
+            update.descend(self.optimizing, lambda: self._differentiate(update.batch))
+        else:
+            self.objective.update(self.net, update.batch, update)
 
-        self.optimizer.step(self.opt, closure)
-        return losses[0]
-
-    def _gradients(self, batch: Batch) -> Tensor:
-        before = [buffer.clone() for buffer in self._objective_state]
-        while True:
-            for parameter in self._parameters:
-                parameter.grad = None
-            try:
-                loss = self._accumulate(batch)
-                break
-            except Exception as error:
-                if self._compiled_loss or self._features.compiled:
-                    # If the fault is not the compiler's, it comes again with a plain traceback.
-                    self._compiled_loss, self._features.compiled = None, False
-                    warn_uncompiled(error)
-                elif isinstance(error, torch.OutOfMemoryError):
-                    self._shrink(len(batch))
-                else:
-                    raise
-                _restore(self._objective_state, before)
-        self._scaler.unscale_(self.opt)
-        if self.train.l2:
-            self._add_l2(batch.step)
-        if self.train.clip:
-            nn.utils.clip_grad_norm_(self._parameters, self.train.clip)
+    def _differentiate(self, batch: Batch) -> Tensor:
+        loss = self._accumulate_loss(batch, self._compiling)
+        self._scale.unscale_(self.optimizing.parameters)
+        self.backward_passes += 1
         return loss
 
-    def _accumulate(self, batch: Batch) -> Tensor:
-        size = self._micro_batch
-        if self._compiled_loss:
-            return self._backward(self._compiled_loss(batch), batch.step)
-        if not 0 < size < len(batch):
-            return self._backward(self.objective(self._tuned, batch), batch.step)
-        if self.objective.additive:
-            parts = (batch[start : start + size] for start in range(0, len(batch), size))
-            shares = (self.objective(self._tuned, p) * (len(p) / len(batch)) for p in parts)
-            return torch.stack([self._backward(share, batch.step) for share in shares]).sum()
-        # A penalty couples the rows, so it sees the whole batch's features, and each
-        # micro-batch's activations are recomputed on the way back.
-        self._features.recompute_rows = size
-        loss = self.objective(self._tuned, batch)
-        with _unchanged(list(self.net.buffers())):
-            return self._backward(loss, batch.step)
+    def _accumulate_loss(self, batch: Batch, compiling: bool) -> Tensor:
+        for one in self._passes:
+            one.compiled = compiling and not self._compiled_loss
+        if compiling and self._compiled_loss:
+            return self._accumulate(self._compiled_loss(batch), batch)
+        if not (self.objective.additive and 0 < self.micro_batch < len(batch)):
+            return self._accumulate(self.objective(self.net, batch), batch)
+        parts = (batch[part] for part in even_passes(len(batch), self.micro_batch, self.net))
+        shares = (self.objective(self.net, part) * (len(part) / len(batch)) for part in parts)
+        return torch.stack([self._accumulate(share, batch) for share in shares]).sum()
 
-    def _backward(self, loss: Tensor, step: int) -> Tensor:
-        divisor = self.objective.divisor(step)
-        self._scaler.scale(loss if divisor == 1 else loss / divisor).backward()
+    def _accumulate(self, loss: Tensor, batch: Batch, inputs: Any = None) -> Tensor:
+        divisor = self.objective.divisor(batch.step)
+        with self._recomputing():
+            self._scale.scale(loss if divisor == 1 else loss / divisor).backward(inputs=inputs)
         return loss.detach()
 
-    @torch.no_grad()
-    def _add_l2(self, step: int) -> None:
-        slope = 2 * self.train.l2 / self.objective.divisor(step)
-        for parameter in self._parameters:
-            if parameter.grad is not None:
-                parameter.grad.add_(parameter, alpha=slope)
+    def _recomputing(self) -> Any:
+        """Return a block in which passes that run again do not count in BatchNorm's statistics."""
+        again = [one.features for one in self._passes if one.recompute_rows]
+        return _unchanged(*again) if again else nullcontext()
+
+    def _choose_compiling(self) -> bool:
+        train, objective = self._train, self.objective
+        # Texts come in ever new shapes, each of which would compile anew.
+        pays = self._hardware.is_gpu and self._total >= 1000 and objective.task.modality != "text"
+        # Compiled code has no second derivatives, which a method's own update may take.
+        if not self._is_loss or not (pays if train.compile == "auto" else train.compile):
+            return False
+        needs_closure = self.optimizing.plugin.needs_closure
+        if objective.traceable and not train.micro_batch and not needs_closure:
+            self._compiled_loss = CompiledLoss(objective, self.net, self._hardware.device)
+        return True
+
+    def _check_compiled(self, batch: Batch) -> None:
+        """Hold compiled code against eager code, on each shape of batch and under each penalty."""
+        penalised = batch.step >= (self.objective.penalty_from or 0)
+        if (case := (len(batch), len(batch.env_ids), penalised)) in self._trusted:
+            return
+        eager = self._trial_run(batch, compiling=False)
+        if not torch.stack([value.isfinite().all() for value in eager]).all():
+            return  # it is diverging, or its loss scale has yet to settle
+        try:
+            # A CUDA graph is warmed up, then recorded, and only then replayed.
+            for _ in range(3 if self._hardware.is_gpu else 1):
+                fast = self._trial_run(batch, compiling=True)
+            fault = disagreement(eager, fast, self._hardware.precision)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # the compiler raises many kinds
+            fault = f"it failed with {error}"
+        if fault:
+            self._compiling = False
+            warn_uncompiled(fault)
+        self._trusted.add(case)
+
+    def _trial_run(self, batch: Batch, compiling: bool) -> list[Tensor]:
+        """Return the loss and every gradient, and change nothing."""
+        self.optimizing.clear()
+        with self._as_at_start(self.net):
+            loss = self._accumulate_loss(batch, compiling).clone()
+        grads = [
+            torch.zeros_like(p) if p.grad is None else p.grad.clone()
+            for p in self.optimizing.parameters
+        ]
+        self.optimizing.clear()
+        return [loss, *self._scale.unscaled(grads)]
+
+    @contextmanager
+    def _as_at_start(self, net: nn.Module) -> Iterator[None]:
+        state, random_state = self._at_start
+        now = [getattr(module, name) for module, name in self._state_slots]
+        logged, self.objective.logged = self.objective.logged, {}
+        self._set_state([value.clone() for value in state])
+        try:
+            with self._hardware.own_randomness(), _unchanged(net):
+                if random_state:
+                    self._hardware.set_random_state(random_state)
+                yield
+        finally:
+            self._set_state(now)
+            self.objective.logged = logged
+
+    def _set_state(self, values: list[Tensor]) -> None:
+        for (module, name), value in zip(self._state_slots, values, strict=True):
+            setattr(module, name, value)
 
     def _shrink(self, rows: int) -> None:
-        size = min(self._micro_batch or rows, rows)
+        size = min(self.micro_batch or rows, rows)
         if size == 1 or live_batch_norms(self.net):
             cause = "the model is too large" if size == 1 else "BatchNorm needs them together"
             raise UserError(
                 f"Out of GPU memory at {size} rows a pass, and {cause}. Lower train.batch_size, "
                 "set train.micro_batch, choose a smaller model, or run fewer --workers."
-            ) from None
-        self._micro_batch = (size + 1) // 2
+            )
+        self.micro_batch, self._compiling = (size + 1) // 2, False
 
 
-def live_batch_norms(net: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
-    """Return the layers that now normalise by their batch's statistics."""
-    norms = (m for m in net.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
-    return [norm for norm in norms if norm.training]
+def _joined(net: Network, objective: Objective) -> Network:
+    """Return a network that also holds the objective's parameters, for the optimizer to find."""
+    joint = Network(net.features, net.head, net.taps)
+    joint.others = nn.ModuleList([net, objective])
+    return joint
 
 
 @contextmanager
-def _unchanged(buffers: list[Tensor]) -> Iterator[None]:
+def _unchanged(*modules: nn.Module) -> Iterator[None]:
+    buffers = [buffer for module in modules for buffer in module.buffers()]
     before = [buffer.clone() for buffer in buffers]
-    yield
-    _restore(buffers, before)
-
-
-@torch.no_grad()
-def _restore(buffers: list[Tensor], values: list[Tensor]) -> None:
-    for buffer, value in zip(buffers, values, strict=True):
-        buffer.copy_(value)
+    try:
+        yield
+    finally:
+        for buffer, value in zip(buffers, before, strict=True):
+            buffer.data.copy_(value)  # unseen by autograd, for which a graph may still hold it

@@ -1,0 +1,70 @@
+"""Metrics against scikit-learn's, or against values worked by hand."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from oodbench.api import Binary, Classification, Metric, Regression, Rows, Score
+
+
+def measure(task, outputs, targets):
+    return task.metrics(torch.as_tensor(outputs), Rows.of(np.zeros(len(targets)), targets))
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@given(classes=st.integers(2, 5), size=st.integers(0, 40), seed=st.integers(0, 999))
+def test_class_metrics_equal_scikit_learns_with_ties_and_unequal_classes(classes, size, seed):
+    rng = np.random.default_rng(seed)
+    targets = np.concatenate([np.arange(classes), rng.integers(2, size=size)])
+    outputs = rng.integers(3, size=(len(targets), classes)).astype(np.float32)
+    predictions, shares = outputs.argmax(1), torch.tensor(outputs).double().softmax(1).numpy()
+
+    ours = measure(Classification(shape=(1,), outputs=classes), outputs, targets)
+
+    areas = [metrics.roc_auc_score(targets == c, shares[:, c]) for c in range(classes)]
+    assert ours["auroc"] == pytest.approx(np.mean(areas))
+    assert ours["macro_f1"] == pytest.approx(
+        metrics.f1_score(targets, predictions, average="macro")
+    )
+    assert ours["balanced_accuracy"] == pytest.approx(
+        metrics.balanced_accuracy_score(targets, predictions)
+    )
+
+
+def test_calibration_error_weighs_each_bins_gap_by_its_rows():
+    # Three rows at 0.9, of which two are right, and one right at 0.55.
+    logits = torch.tensor([[0.9], [0.9], [0.1], [0.55]]).logit()
+
+    ours = measure(Binary(shape=(1,)), logits, [1, 0, 0, 1])
+
+    assert ours["ece"] == pytest.approx(3 / 4 * (0.9 - 2 / 3) + 1 / 4 * 0.45)
+    assert ours["auroc"] == pytest.approx(2.5 / 4)
+
+
+def test_a_split_of_one_class_has_no_auroc():
+    assert math.isnan(measure(Binary(shape=(1,)), [[1.0], [2.0]], [1, 1])["auroc"])
+
+
+def test_a_regression_has_its_absolute_and_squared_error():
+    ours = measure(Regression(shape=(1,)), [[1.0], [5.0]], [2.0, 2.0])
+
+    assert (ours["mae"], ours["mse"]) == (2.0, 5.0)
+
+
+def test_a_metric_that_a_score_holds_is_measured():
+    task = Regression(shape=(1,), ood=Score(Metric("worst", lambda s: s.scores.max(), False, "")))
+
+    assert measure(task, [[1.0], [5.0]], [2.0, 2.0])["worst"] == 9.0
+
+
+@given(a=st.floats(-1e3, 1e3), gap=st.floats(0.01, 10), higher=st.booleans())
+def test_a_better_value_costs_less_and_any_costs_less_than_diverging(a, gap, higher):
+    metric = Metric("any", float, higher, "points")
+
+    assert (metric.cost(a + gap) < metric.cost(a)) == higher
+    assert metric.cost(a) < 1
