@@ -96,7 +96,7 @@ def test_an_average_changes_what_is_evaluated_and_resumes_exactly(average, algor
         without, whole, resumed = plain.run(), averaged.run(), averaged.run(stops=[3, 6, 12])
 
     def objectives(outcome):
-        return [c["metrics"]["train"]["objective"] for c in outcome.final.history.checkpoints]
+        return [c.metrics["train"]["objective"] for c in outcome.final.history.checkpoints]
 
     assert objectives(whole) == objectives(without)
     assert without.identity != whole.identity == resumed.identity

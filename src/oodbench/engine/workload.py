@@ -211,7 +211,11 @@ def _restricted(parts: Sequence[Rows], augment: str) -> list[Rows]:
 def _prepared(spec: PluginSpec, raw: Path, seed: int) -> tuple[Task, list[Split], str]:
     dataset = spec.build()
     splits = list(dataset.prepare(raw, seed))
-    return dataset.task(), splits, digest([_identity(split) for split in splits])
+    task = dataset.task()
+    if task.classes and not task.class_names and (names := dataset.legend(raw).get("classes")):
+        unnamed = range(len(names), task.classes)
+        task = replace(task, class_names=tuple(map(str, (*names, *unnamed))))
+    return task, splits, digest([_identity(split) for split in splits])
 
 
 def _identity(split: Split) -> list[object]:

@@ -132,9 +132,10 @@ def _check_models(
     for values in itertools.product(*choices.values()):
         spec = cell.trial(dict(zip(choices, values, strict=True)), seed)
         if (key := spec.model) not in checked:
-            net = spec.model.build().build(spec.dataset.build().task())
+            workload = load_workload(spec, raw)
+            net = spec.model.build().build(workload.task)
             weights = sum(parameter.numel() for parameter in net.parameters())
-            checked[key] = weights, load_workload(spec, raw).row_size
+            checked[key] = weights, workload.row_size
     return checked[key]
 
 
