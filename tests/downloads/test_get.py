@@ -6,11 +6,9 @@ import io
 import json
 import shutil
 import tarfile
-import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from harness import run_spec
@@ -23,33 +21,6 @@ from oodbench.builtin.datasets.domainbed import DomainNet
 from oodbench.cli import app
 
 PACS_DOMAINS = BENCHMARKS["pacs"][1]
-
-
-class Mirror(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.asked.append(self.path)
-        if (body := self.server.files.get(self.path)) is None:
-            self.send_error(404)
-            return
-        self.send_response(200)
-        if length := self.server.lengths.get(self.path, len(body)):
-            self.send_header("Content-Length", str(length))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        server.files, server.lengths, server.asked = {}, {}, []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -109,3 +109,26 @@ def write_tiny_resnet(folder, seed=0):
 def batch(inputs, index, seed=None):
     rng = None if seed is None else np.random.default_rng(seed)
     return inputs.read(np.asarray(index), rng)
+
+
+def save_encoder(folder, kind):
+    """Save a random `transformers` image model of two blocks, for 16×16 images."""
+    import transformers
+    from text.miniatures import save_tokenizer
+
+    usual = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    usual["intermediate_size"] = 16
+    settings = usual | {"image_size": 16, "patch_size": 8}
+    if kind == "resnet":
+        settings = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}
+    if kind in ("clip", "siglip"):
+        tokens = {"vocab_size": save_tokenizer(folder), "bos_token_id": 2, "eos_token_id": 3}
+        text = usual | tokens | {"max_position_embeddings": 8, "pad_token_id": 0}
+        settings = {"vision_config": settings, "text_config": text}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    processor = {"image_processor_type": "ViTImageProcessor", "do_normalize": True}
+    processor |= {"image_mean": [0.25] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return folder

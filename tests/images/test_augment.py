@@ -1,19 +1,24 @@
 """Augmentation against torchvision's transforms."""
 
+import copy
+import threading
+
 import numpy as np
 import pytest
 import torch
 import torchvision.transforms as T
 import torchvision.transforms.functional as TF
+from device.simulated import SimulatedDevice
 from hypothesis import given
 from hypothesis import strategies as st
 from images.miniatures import batch, photograph
 from scipy.stats import ks_2samp
 
-from oodbench.data.images import Images
-from oodbench.data.images.augment import DOMAINBED, IMAGENET
-from oodbench.data.images.inputs import Transform
+from oodbench.api import Rows, Train
+from oodbench.api.images import DOMAINBED, IMAGENET, Images, Transform
+from oodbench.data.sampling import Sampler
 
+GPU = torch.device("cuda", 0)
 ADJUST = (TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation, TF.adjust_hue)
 
 
@@ -25,13 +30,10 @@ def one_image(folder, picture, transform):
 def test_given_the_same_draws_each_image_equals_torchvisions():
     shapes = np.array([(40, 50), (24, 24), (17, 31), (60, 45)] * 10)
     pictures = [photograph(*shape, seed) for seed, shape in enumerate(shapes)]
-    padded = torch.full((40, 60, 50, 3), 255, dtype=torch.uint8)  # padding must not leak in
-    for place, picture in zip(padded.numpy(), pictures, strict=True):
-        place[: picture.height, : picture.width] = picture
     draws = DOMAINBED.draw(40, np.random.default_rng(0))
     assert 0 < draws.greys.sum() < draws.flips.sum() < 40
 
-    ours = DOMAINBED.apply(padded, shapes, draws, 24)
+    ours = DOMAINBED.apply(*DOMAINBED.pack(list(map(np.asarray, pictures)), draws, 24), 24)
 
     for i, picture in enumerate(pictures):
         x = TF.resize(TF.to_tensor(picture), [24, 24], antialias=True)
@@ -103,3 +105,67 @@ def test_evaluation_equals_torchvision_bit_for_bit(tmp_path, resize, reference, 
     images = one_image(tmp_path, picture, Transform(28, resize, DOMAINBED))
 
     assert torch.equal(batch(images, [0])[0], T.Compose([*reference, T.ToTensor()])(picture))
+
+
+def test_a_batch_takes_60_operators_and_two_pinned_uploads(tmp_path):
+    images = one_image(tmp_path, photograph(60, 84), Transform(32, None, DOMAINBED))
+    with SimulatedDevice() as device:
+        torch.cuda.init()
+        x = images.finish(images.load(np.zeros(96, int), np.random.default_rng(0)), GPU)
+        counts = copy.copy(device.counts)
+        x = x.cpu()
+
+    assert counts.operators <= 60
+    assert (counts.uploads, counts.pageable, counts.waits) == (2, 0, 0)
+    torch.testing.assert_close(x, batch(images, [0] * 96, 0))
+
+
+def test_a_large_batch_is_the_same_in_several_passes(tmp_path, monkeypatch):
+    images = one_image(tmp_path, photograph(60, 84), Transform(32, None, DOMAINBED))
+    whole = batch(images, [0] * 10, 0)
+    monkeypatch.setattr("oodbench.data.images.inputs._PIXELS_PER_PASS", {"cpu": 3 * 32**2})
+
+    torch.testing.assert_close(batch(images, [0] * 10, 0), whole)
+
+
+def test_the_next_batches_are_read_while_a_step_runs(tmp_path, monkeypatch):
+    images = one_image(tmp_path, photograph(24, 24), Transform(8, None, DOMAINBED))
+    load, stepping, read = images.load, threading.Event(), threading.Semaphore(0)
+
+    def gated(index, rng):
+        step = rng.bit_generator.seed_seq.entropy[-1]
+        assert step == 0 or stepping.wait(30)
+        loaded = load(index, rng)
+        read.release()
+        return loaded
+
+    monkeypatch.setattr(images, "load", gated)
+    batches = Sampler(Rows.of(images, [0]), Train(), True, 0).batches(range(9), torch.device("cpu"))
+    next(batches)
+    stepping.set()
+
+    assert all(read.acquire(timeout=30) for _ in range(3))
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_train_augment_replaces_the_datasets_own(tmp_path, cached):
+    grey = photograph(48, 60).convert("L").convert("RGB")
+    own = one_image(tmp_path, grey.point(lambda v: 100 + v // 8), Transform(16, 20, IMAGENET))
+    plain = batch(own, [0])
+
+    def views(name):
+        images = own.with_augmentation(name)
+        if cached:
+            images.preload()
+        assert images.augments == (name != "none")
+        assert torch.equal(batch(images, [0]), plain)
+        return batch(images, [0] * 40, 0)
+
+    same, mirrored = (
+        (views("flip") - x).abs().amax((1, 2, 3)) < 1e-6 for x in (plain, plain.flip(3))
+    )
+    assert (views("none") == plain).all()
+    assert (same ^ mirrored).all()
+    assert 10 < same.sum() < 30
+    assert len(views("crop").unique(dim=0)) > 30
+    assert views("crop").max() < 132 / 255 < views("domainbed").max()  # only jitter brightens

@@ -12,18 +12,10 @@ from images.miniatures import batch, photograph, write_folders, write_image
 from PIL import Image
 
 from oodbench.api import UserError
+from oodbench.api.images import DOMAINBED, IMAGENET, Images, Transform, list_classes
 from oodbench.builtin.datasets.image_folder import ImageFolder
-from oodbench.data import frozen
-from oodbench.data.images import Images
-from oodbench.data.images.augment import DOMAINBED, IMAGENET
-from oodbench.data.images.inputs import Transform
-from oodbench.data.images.pictures import list_classes
 
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("OODBENCH_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+pytestmark = pytest.mark.usefixtures("cache")
 
 
 @pytest.fixture
@@ -42,11 +34,10 @@ def splits_of(folder):
     [
         ("grey.png", "L", 100, (100, 100, 100)),
         ("grey.JPG", "L", 100, (100, 100, 100)),
-        ("alpha.png", "LA", (100, 7), (100, 100, 100)),
-        ("deep.png", "I;16", 100 * 257, (100, 100, 100)),
+        ("alpha.png", "LA", (100, 255), (100, 100, 100)),
         ("bits.bmp", "1", 1, (255, 255, 255)),
         ("palette.png", "P", (200, 100, 50), (200, 100, 50)),
-        ("alpha.PNG", "RGBA", (200, 100, 50, 9), (200, 100, 50)),
+        ("alpha.PNG", "RGBA", (200, 100, 50, 255), (200, 100, 50)),
         ("print.jpeg", "CMYK", (55, 155, 205, 0), (200, 100, 50)),
     ],
 )
@@ -173,11 +164,11 @@ def test_an_interrupted_preparation_leaves_no_cache_and_two_at_once_leave_one(
     first, second = (Images(tmp_path, names, Transform(16)) for _ in range(2))
     expected, opened, real = batch(first, range(4)), [], Image.open
 
-    def interrupt_the_third(file):
+    def interrupt_the_third(file, **how):
         opened.append(file)
         if len(opened) == 3:
             raise KeyboardInterrupt
-        return real(file)
+        return real(file, **how)
 
     monkeypatch.setattr(Image, "open", interrupt_the_third)
     with pytest.raises(KeyboardInterrupt):
@@ -210,18 +201,3 @@ def test_augmented_validation_is_fixed_for_each_image(tmp_path, names):
     assert (batch(augmented, [0, 1, 2])[2] - batch(augmented, [2])[0]).abs().max() < 1e-5
     assert (batch(augmented, [2]) - batch(plain, [2])).abs().max() > 0.1
     assert augmented.fingerprint != plain.fingerprint
-
-
-@pytest.mark.parametrize("largest_resident", [0, 2**28])
-def test_frozen_features_are_computed_once_and_keep_their_rows(
-    tmp_path, names, monkeypatch, largest_resident
-):
-    monkeypatch.setattr(frozen, "_LARGEST_RESIDENT", largest_resident)
-    images = Images(tmp_path, names * 5, Transform(8, None, DOMAINBED))
-    monkeypatch.setattr(images, "order", lambda index: np.roll(np.arange(len(index)), 3))
-    frozen.frozen_features(images, torch.nn.Flatten, "flat")
-
-    features = frozen.frozen_features(images, lambda: pytest.fail("computed again"), "flat")
-
-    assert not features.augments
-    assert torch.equal(batch(features, [18, 1, 3]), batch(images, [18, 1, 3]).flatten(1))

@@ -61,14 +61,22 @@ def guesses(targets, classes):
     return [(int(target) + (draw() < 0.2)) % classes for target in targets]
 
 
-def save_model(folder, kind="bert", seed=0):
-    """Save a random model of one of several families, with a tokenizer for `WORDS`."""
-    import torch
+def save_tokenizer(folder):
+    """Save a tokenizer for `WORDS`, and return its size."""
     import transformers
 
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     vocabulary = {token: i for i, token in enumerate(tokens)}
     transformers.BertTokenizer(vocabulary, do_lower_case=True).save_pretrained(folder)
+    return len(tokens)
+
+
+def save_model(folder, kind="bert", seed=0):
+    """Save a random model of one of several families, with a tokenizer for `WORDS`."""
+    import torch
+    import transformers
+
+    words = save_tokenizer(folder)
     usual = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     settings = {
         "bert": {"intermediate_size": 16, "max_position_embeddings": 256, "initializer_range": 0.2},
@@ -76,9 +84,11 @@ def save_model(folder, kind="bert", seed=0):
         "roberta": {"intermediate_size": 16, "pad_token_id": 0},
         "gpt2": {"bos_token_id": 2, "eos_token_id": 3},
         "t5": {"d_ff": 16, "num_decoder_layers": 1, "eos_token_id": 3, "decoder_start_token_id": 0},
+        "bart": {"decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+        | {"eos_token_id": 3, "pad_token_id": 0},
         "xlnet": {"d_model": 16, "n_head": 2, "d_head": 8, "d_inner": 16, "pad_token_id": 0},
     }[kind]
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokens), **usual, **settings)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=words, **usual, **settings)
     torch.manual_seed(seed)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     return folder

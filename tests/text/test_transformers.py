@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from text import miniatures
 
 from oodbench.api import Classification, UserError
-from oodbench.builtin.models import hub
-from oodbench.builtin.models.text import Transformers
+from oodbench.builtin.models.huggingface import hub
+from oodbench.builtin.models.huggingface.model import Transformers
 from oodbench.data.text import Texts
 from oodbench.data.text.tokens import plan_passes
 from oodbench.store import query
@@ -101,7 +101,7 @@ def test_an_end_token_within_a_text_does_not_end_it(tmp_path):
     miniatures.save_model(tmp_path, "t5")
     edit_config(tmp_path, eos_token_id=5)  # "awful"
     assert words_of(Transformers(arch=str(tmp_path)), ["it awful is"]) == [
-        ["[CLS]", "it", "is", "[SEP]"]
+        ["[CLS]", "it", "is", "awful"]
     ]
 
 

@@ -1,18 +1,20 @@
 """What a dataset of image files, or a model that reads them, needs."""
 
 from oodbench.data.frozen import fixed_backbone, frozen_features
-from oodbench.data.images import Images
 from oodbench.data.images.augment import DOMAINBED, IMAGENET, Augment
-from oodbench.data.images.pictures import (
+from oodbench.data.images.decoding import decode
+from oodbench.data.images.inputs import Images, new_images
+from oodbench.data.images.listing import (
+    ALL_EXTENSIONS,
     EXTENSIONS,
-    ImageSize,
-    Transform,
-    decode,
     list_classes,
+    list_images,
     subfolders,
 )
+from oodbench.data.images.pictures import ImageSize, Transform
 
 __all__ = [
+    "ALL_EXTENSIONS",
     "DOMAINBED",
     "EXTENSIONS",
     "IMAGENET",
@@ -24,5 +26,7 @@ __all__ = [
     "fixed_backbone",
     "frozen_features",
     "list_classes",
+    "list_images",
+    "new_images",
     "subfolders",
 ]

@@ -38,7 +38,8 @@ def get(
         typer.Option(
             "--from",
             metavar="PLACE",
-            help="An archive, a folder or a mirror's URL. Repeat it for several archives.",
+            help="An archive, a folder, a mirror's URL or hf://datasets/OWNER/NAME. Repeat it for "
+            "several archives.",
         ),
     ] = None,
     data: DataOption = None,

@@ -1,7 +1,9 @@
-"""A frozen backbone's features, computed once and then used as the inputs."""
+"""A frozen backbone's features, computed once, by the workers, and then used as the inputs."""
 
-import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -9,27 +11,27 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from oodbench.data.cache import cached
+from oodbench.data.cache import code_stamp, discard, fill_unless_busy, is_cached, read_cached
 from oodbench.data.inputs import Array, Inputs
 from oodbench.data.progress import progress
 from oodbench.data.sampling import ahead
 from oodbench.util.hashing import digest
 
-_LARGEST_RESIDENT = 2**28
+_LARGEST_RESIDENT = 2**28  # bytes
+_ROWS_PER_PASS = {"cpu": 8, "cuda": 128}
+_MOST_PARTS = 256
+_FILE = "features.bin"
 
 
-def frozen_features(inputs: Inputs, backbone: Callable[[], nn.Module], key: str) -> Inputs:
-    """Return each row's [width] features, in fp32 and without augmentation, from the cache.
+def frozen_features(
+    inputs: Inputs, backbone: Callable[[], nn.Module], key: str, width: int
+) -> Inputs:
+    """Return each row's [width] features, in fp32 and without augmentation.
 
-    `backbone` makes the module that maps a batch to [rows, width]. It is called only if the
-    features are not cached yet, always with the same random state. `key` must cover its weights.
+    Nothing is computed until rows are read. `backbone` makes the module that maps a batch to
+    [rows, width], always with the same random state. `key` must cover its weights.
     """
-    fingerprint = digest(inputs.fingerprint, key)
-    folder = cached(f"features-{fingerprint}", lambda draft: _compute(inputs, backbone, draft))
-    features = _Mapped(folder, fingerprint)
-    if (folder / "features.bin").stat().st_size > _LARGEST_RESIDENT:
-        return features
-    return Array(np.array(features.open()), fingerprint)
+    return _Features(inputs, backbone, key, width)
 
 
 def fixed_backbone(backbone: Callable[[], nn.Module]) -> nn.Module:
@@ -39,49 +41,121 @@ def fixed_backbone(backbone: Callable[[], nn.Module]) -> nn.Module:
         return backbone().eval()
 
 
-class _Mapped(Inputs):
-    """Features that stay on disk."""
+class _Features(Inputs):
+    """Features in memory or, if they are many, on disk."""
 
-    slow = True
-
-    def __init__(self, folder: Path, fingerprint: str) -> None:
-        self._folder, self._fingerprint = folder, fingerprint
-        self._rows, self._width = json.loads((folder / "shape.json").read_text())
+    def __init__(
+        self, inputs: Inputs, backbone: Callable[[], nn.Module], key: str, width: int
+    ) -> None:
+        self._inputs, self._backbone, self._width = inputs, backbone, width
+        self._fingerprint = digest(inputs.fingerprint, key)
+        self.slow = 4 * len(inputs) * width > _LARGEST_RESIDENT
 
     def __len__(self) -> int:
-        return self._rows
+        return len(self._inputs)
 
     @property
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    def open(self) -> NDArray:
-        shape = (self._rows, self._width)
-        return np.memmap(self._folder / "features.bin", np.float32, "r", shape=shape)
+    @property
+    def row_size(self) -> float:
+        return self._width
+
+    def row_keys(self, index: NDArray) -> NDArray[np.uint64]:
+        return self._inputs.row_keys(index)
+
+    def stand_in(self) -> Inputs:
+        noise = torch.rand(self._width, generator=torch.Generator().manual_seed(0))
+        return Array(noise.expand(len(self), -1), self._fingerprint)
+
+    def preload(self) -> None:
+        if len(self):
+            self.load(np.arange(1), None)
 
     def load(self, index: NDArray, rng: np.random.Generator | None) -> Tensor:
-        return torch.from_numpy(self.open()[index])
+        return torch.from_numpy(self._read(index)) if self.slow else self._resident.load(index, rng)
 
     def finish(self, loaded: Tensor, device: torch.device) -> Tensor:
-        return loaded.to(device, non_blocking=True)
+        if self.slow:
+            return loaded.to(device, non_blocking=True)
+        return self._resident.finish(loaded, device)
+
+    @cached_property
+    def _resident(self) -> Array:
+        return Array(self._read(np.arange(len(self))), self._fingerprint)
+
+    @cached_property
+    def _key(self) -> str:
+        """Their last bits depend on what computed them."""
+        gpu = torch.cuda.is_available()
+        kind = torch.cuda.get_device_name() if gpu else torch.backends.cpu.get_cpu_capability()
+        code = [code_stamp(self._backbone), code_stamp(type(self._inputs)), torch.__version__]
+        return f"features-{digest(self._fingerprint, gpu, kind, 'fp32', code)}"
+
+    def _read(self, index: NDArray) -> NDArray:
+        def read(folder: Path) -> NDArray:
+            return np.memmap(folder / _FILE, np.float32, "r", shape=(len(self), self._width))[index]
+
+        if not is_cached(self._key, self._assemble):
+            self._compute_unclaimed_parts()
+        return read_cached(self._key, self._assemble, read)
+
+    def _compute_unclaimed_parts(self) -> None:
+        """Every worker that needs the features takes a share, and an interruption loses little."""
+        with progress(None, "Computing features", " rows", len(self)) as bar:
+            for key, build, index in self._parts():
+                if is_cached(self._key, self._assemble):
+                    break
+                fill_unless_busy(key, build)
+                bar.update(len(index))
+        torch.cuda.empty_cache()
+
+    def _assemble(self, folder: Path) -> None:
+        parts = list(self._parts())
+        with (folder / _FILE).open("wb") as file:
+            for key, build, index in parts:
+                features = read_cached(key, build, lambda part: np.fromfile(part / _FILE, "f4"))
+                for row, values in zip(index, features.reshape(-1, self._width), strict=True):
+                    file.seek(row * values.nbytes)
+                    file.write(values.data)
+        for key, build, _ in parts:
+            discard(key, build)
+
+    def _parts(self) -> Iterator[tuple[str, Callable[[Path], None], NDArray]]:
+        """Yield each part's key, what builds it, and its rows."""
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        net = cache(lambda: fixed_backbone(self._backbone).to(device))
+        order = self._inputs.order(np.arange(len(self)))
+        least = 16 * _ROWS_PER_PASS[device.type]
+        size = least * math.ceil(len(order) / least / _MOST_PARTS)
+        for start in range(0, len(order), size):
+            index = order[start : start + size]
+            build = partial(_compute, self._inputs, index, net, device)
+            yield f"{self._key}-from-{start}", build, index
 
 
 @torch.no_grad()
-def _compute(inputs: Inputs, backbone: Callable[[], nn.Module], folder: Path) -> None:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    net = fixed_backbone(backbone).to(device)
-    order = inputs.order(np.arange(len(inputs)))
-    size = 128 if device.type == "cuda" else 8
-    chunks = np.split(order, range(size, len(order), size))
-    batches = ahead(lambda index: inputs.load(index, None), chunks)
-    bar = progress(None, "Computing features", " rows", len(inputs))
-    with bar, (folder / "features.bin").open("wb") as file:
-        for index, loaded in zip(chunks, batches, strict=True):
-            features = net(inputs.finish(loaded, device)).float().cpu().numpy()
-            for row, values in zip(index.tolist(), features, strict=True):
-                file.seek(row * values.nbytes)
-                file.write(values.tobytes())
-            bar.update(len(index))
-    (folder / "shape.json").write_text(json.dumps([len(inputs), features.shape[1]]))
-    del net
-    torch.cuda.empty_cache()  # the driver lives on beside the workers
+def _compute(
+    inputs: Inputs, index: NDArray, net: Callable[[], nn.Module], device: torch.device, folder: Path
+) -> None:
+    size = _ROWS_PER_PASS[device.type]
+    chunks = np.split(index, range(size, len(index), size))
+    with _exact_fp32(device), (folder / _FILE).open("wb") as file:
+        for loaded in ahead(lambda chunk: inputs.load(chunk, None), chunks):
+            file.write(net()(inputs.finish(loaded, device)).float().cpu().numpy().tobytes())
+
+
+@contextmanager
+def _exact_fp32(device: torch.device) -> Iterator[None]:
+    """Whatever precision the trial that first needs the features trains in."""
+    settings = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)
+    before = [setting.fp32_precision for setting in settings]
+    try:
+        for setting in settings:
+            setting.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for setting, precision in zip(settings, before, strict=True):
+            setting.fp32_precision = precision

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from oodbench.api import (
     Classification,
-    Dataset,
+    Metrics,
     Network,
     Protocol,
     Remote,
@@ -22,10 +23,8 @@ from oodbench.api import (
     Task,
     UserError,
 )
-from oodbench.api.tasks import Metrics
-from oodbench.data.images import Images
-from oodbench.data.images.augment import IMAGENET
-from oodbench.data.images.pictures import ImageSize, Transform, list_classes, subfolders
+from oodbench.api.images import IMAGENET, Images, ImageSize, Transform, list_classes, subfolders
+from oodbench.builtin.datasets.folders.reading import ImageDataset
 
 _CLASSES = 1000
 _NINE = {
@@ -94,7 +93,7 @@ class _NineOfThousand(Classification):
         return {"mixed_rand": {"background_gap": gap}}
 
 
-class Backgrounds(Dataset):
+class Backgrounds(ImageDataset):
     """ImageNet-1k for training, and ImageNet-9's objects on other backgrounds for testing."""
 
     image_size: ImageSize = 224
@@ -120,6 +119,9 @@ class Backgrounds(Dataset):
             id=Score(splits=("original",)),
         )
 
+    def legend(self, raw: Path) -> Mapping[str, Any]:
+        return {"classes": _synsets()}
+
     def sources(self) -> Sequence[Source]:
         return [_IMAGENET, _IMAGENET_9]
 
@@ -135,10 +137,8 @@ class Backgrounds(Dataset):
             yield Split(name, "test" if name == "mixed_rand" else "extra", rows, published=4050)
 
     def _imagenet(self, root: Path, part: str) -> Rows:
-        from timm.data import ImageNetInfo
-
         # Numbered among all thousand, so that a subset's classes still map to the nine.
-        synsets = ImageNetInfo().label_names()
+        synsets = _synsets()
         _refuse_others(root / part, synsets, "ImageNet-1k, such as n01440764")
         names, targets = list_classes(root, part, synsets)
         resize = round(self.image_size * 256 / 224)
@@ -153,6 +153,12 @@ class Backgrounds(Dataset):
         images = Images(root, names, Transform(self.image_size, upright=False))
         labels = np.array(list(_NINE), object)[targets]
         return Rows.of(images, _CLASSES + targets, name=names, label=labels)
+
+
+def _synsets() -> list[str]:
+    from timm.data import ImageNetInfo
+
+    return ImageNetInfo().label_names()
 
 
 def _refuse_others(folder: Path, classes: Sequence[str], kind: str) -> None:

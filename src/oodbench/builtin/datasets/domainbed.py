@@ -2,13 +2,27 @@
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from oodbench.api import Remote, Source, UserError
-from oodbench.builtin.datasets.image_folder import DomainFolders
-from oodbench.data.fetch.archives import leaves_folder
+import numpy as np
+
+from oodbench.api import (
+    Classification,
+    Protocol,
+    Remote,
+    Source,
+    Split,
+    Task,
+    UserError,
+    domain_splits,
+)
+from oodbench.api.files import leaves_folder
+from oodbench.api.images import list_classes, subfolders
+from oodbench.builtin.datasets.copies import write_class_folders
+from oodbench.builtin.datasets.fine_tuning import image_protocol
+from oodbench.builtin.datasets.folders.base import ClassFolders
 
 _DUPLICATES = Remote(
     "https://raw.githubusercontent.com/facebookresearch/DomainBed/main/domainbed/misc/"
@@ -16,35 +30,54 @@ _DUPLICATES = Remote(
     checksum="md5:adc7b54410f8d1c5c201ae1605e553b5",
     optional=True,
 )
+_DRIVE = "DomainBed's links to Google Drive are reported to be dead."
 _ANIMALS = "bird bobcat cat coyote dog empty opossum rabbit raccoon squirrel"
 
 
-class _Benchmark(DomainFolders):
+class _Benchmark(ClassFolders):
     source: ClassVar[Source]
     sizes: ClassVar[dict[str, int]]
     """The published number of images in each domain, in DomainBed's order."""
     classes: ClassVar[int]
+    eval_every: ClassVar[int] = 300
 
     def domains(self) -> Sequence[str]:
         return list(self.sizes)
 
-    def held_out(self) -> str:
-        return self.domains()[0]
+    def protocol(self) -> Protocol:
+        return image_protocol(self.domains()[0], eval_every=self.eval_every)
 
-    def published(self) -> Sequence[int]:
-        return list(self.sizes.values())
-
-    def class_count(self) -> int:
-        return self.classes
+    def task(self) -> Task:
+        return Classification(shape=(3, self.image_size, self.image_size), outputs=self.classes)
 
     def sources(self) -> Sequence[Source]:
         return [self.source]
 
-    def locate(self, raw: Path) -> tuple[Path, Sequence[str]]:
+    def legend(self, raw: Path) -> Mapping[str, Any]:
+        return {"classes": self._locate(raw)[2]}
+
+    def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
+        root, folders, classes = self._locate(raw)
+        if len(classes) > self.classes:
+            stray = min(classes, key=lambda c: sum((root / d / c).is_dir() for d in folders))
+            raise UserError(
+                f"{root} has {len(classes)} classes, and should have {self.classes}. "
+                f'Remove or rename the folders that do not belong, such as "{stray}".'
+            )
+        listed = [list_classes(root, folder, classes) for folder in folders]
+        names, targets = map(np.concatenate, zip(*listed, strict=True))
+        env = np.repeat(np.arange(len(folders)), [len(names) for names, _ in listed])
+        rows = self.rows(root, names, classes, targets, env, upright=False)
+        published = list(self.sizes.values())
+        return self.scored(rows, domain_splits(rows, self.domains(), seed, self.holdout, published))
+
+    def _locate(self, raw: Path) -> tuple[Path, list[str], list[str]]:
+        """Return the dataset's folder, each domain's folder in it, and all domains' classes."""
         if self.source.missing(raw):
             raise UserError(self.source.instructions(raw))
         root = raw / self.source.folder
-        return root, [min(root.glob(_pattern(domain))).name for domain in self.sizes]
+        folders = [min(root.glob(_pattern(domain))).name for domain in self.sizes]
+        return root, folders, sorted({name for f in folders for name in subfolders(root / f)})
 
 
 def _pattern(domain: str) -> str:
@@ -57,11 +90,12 @@ def _source(
     sizes: dict[str, int],
     files: Sequence[Remote],
     size: int,
-    arrange: Callable[[Path], None] | None = None,
+    **others: Any,
 ) -> Source:
     expects = tuple(f"{_pattern(domain)}/*/*" for domain in sizes)
     terms = "Its authors' terms apply. A folder prepared for DomainBed works as it is."
-    return Source(name, folder, expects, tuple(files), size, terms=terms, arrange=arrange)
+    others |= {"terms": terms, "from_tables": write_class_folders}
+    return Source(name, folder, expects, tuple(files), size, **others)
 
 
 def _drive(identifier: str, name: str) -> list[Remote]:
@@ -116,7 +150,13 @@ class PACS(_Benchmark):
         "sketch": 3929,
     }
     source: ClassVar[Source] = _source(
-        "pacs", "PACS", sizes, _drive("1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd", "PACS.zip"), 180_000_000
+        "pacs",
+        "PACS",
+        sizes,
+        _drive("1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd", "PACS.zip"),
+        180_000_000,
+        notice=_DRIVE,
+        copies=("hf://datasets/flwrlabs/pacs",),
     )
 
 
@@ -131,7 +171,12 @@ class VLCS(_Benchmark):
         "VOC2007": 3376,
     }
     source: ClassVar[Source] = _source(
-        "vlcs", "VLCS", sizes, _drive("1skwblH1_okBwxWxmRsp9_qi15hyPpxg8", "VLCS.tar.gz"), 4 * 10**9
+        "vlcs",
+        "VLCS",
+        sizes,
+        _drive("1skwblH1_okBwxWxmRsp9_qi15hyPpxg8", "VLCS.tar.gz"),
+        4 * 10**9,
+        notice=_DRIVE,
     )
 
 
@@ -151,6 +196,8 @@ class OfficeHome(_Benchmark):
         sizes,
         _drive("1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC", "office_home.zip"),
         10**9,
+        notice=_DRIVE,
+        copies=("hf://datasets/flwrlabs/office-home",),
     )
 
 
@@ -173,7 +220,7 @@ class TerraIncognita(_Benchmark):
             for name in ("eccv_18_annotations.tar.gz", "eccv_18_all_images_sm.tar.gz")
         ],
         6 * 10**9,
-        _sort_camera_traps,
+        arrange=_sort_camera_traps,
     )
 
 
@@ -203,5 +250,6 @@ class DomainNet(_Benchmark):
             )
         ],
         18 * 10**9,
-        _drop_duplicates,
+        arrange=_drop_duplicates,
+        copies=("hf://datasets/wltjr1007/DomainNet",),
     )

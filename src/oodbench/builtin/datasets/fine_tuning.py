@@ -1,4 +1,4 @@
-"""How WILDS fine-tunes a text model, which also suits a user's own texts."""
+"""How WILDS fine-tunes a text model and DomainBed an image model, which suit a user's data."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +18,18 @@ def text_protocol(
         train={"balance": False, "schedule": "linear", "clip": 1.0, **train},
         defaults=_adaptive(lr) | others,
         when_frozen=_adaptive(_FROZEN_RATE) | others,
+    )
+
+
+def image_protocol(test: str = "each", **train: Any) -> Protocol:
+    """Return ResNet-50 for 5,001 steps. Without a `batch_size`, each domain gives 32 images."""
+    return Protocol(
+        model={"name": "timm", "arch": "resnet50.tv_in1k", "batch_norm": "frozen"},
+        train={"steps": 5001, "eval_every": 300, **train},
+        test=test,
+        batch_per_domain=None if "batch_size" in train else 32,
+        defaults={"adam": {"lr": 5e-5}, "adamw": {"lr": 5e-5}},
+        when_frozen={},  # a new head alone would hardly move at a fine-tuning rate
     )
 
 

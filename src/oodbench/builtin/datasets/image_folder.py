@@ -1,139 +1,195 @@
-"""Datasets laid out as domain/class/image, under DomainBed's protocol."""
+"""A user's own images, in folders."""
 
-from abc import abstractmethod
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field
+from numpy.typing import NDArray
+from pydantic import field_validator
 
 from oodbench.api import (
     Classification,
-    Dataset,
     NoEffect,
     Protocol,
+    Role,
     Rows,
+    Score,
     Split,
     Task,
     UserError,
     domain_splits,
+    respelling,
+    suggest,
 )
-from oodbench.data.images import Images
-from oodbench.data.images.augment import DOMAINBED
-from oodbench.data.images.pictures import EXTENSIONS, ImageSize, Transform, list_classes, subfolders
-from oodbench.util.errors import respelling
+from oodbench.api.images import ALL_EXTENSIONS, list_images, subfolders
+from oodbench.builtin.datasets.entities import entity_splits, holdout_mask
+from oodbench.builtin.datasets.fine_tuning import image_protocol
+from oodbench.builtin.datasets.folders.base import ClassFolders
+from oodbench.builtin.datasets.folders.layout import LEVELS, Leaf, guess_layout, leaves, role_of
+
+_MOST_DOMAINS_IN_A_BATCH = 8
 
 
-class DomainFolders(Dataset):
-    """A folder for each domain, which holds a folder for each class."""
+class ImageFolder(ClassFolders):
+    """Your own images, in a folder for each class, under DomainBed's protocol."""
 
-    eval_every: ClassVar[int] = 300
-    extensions: ClassVar[tuple[str, ...]] = EXTENSIONS
-    upright: ClassVar[bool] = False
-
-    image_size: ImageSize = 224
-    """Side of the square that the network sees."""
-    augment: bool = True
-    """Crop, flip, jitter the colour of and sometimes grey each training image."""
-    augment_validation: bool = False
-    """Score each `out` image under one fixed augmentation. DomainBed draws a new one each time."""
-    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """Share of each domain in its `out` part, which is validation for a training domain."""
-
-    @abstractmethod
-    def locate(self, raw: Path) -> tuple[Path, Sequence[str]]:
-        """Return the dataset's folder, and the folder in it of each of `domains`."""
-
-    @abstractmethod
-    def class_count(self) -> int: ...
-
-    def held_out(self) -> str:
-        return "each"
-
-    def published(self) -> Sequence[int] | None:
-        return None
-
-    def protocol(self) -> Protocol:
-        return Protocol(
-            model={"name": "timm", "arch": "resnet50.tv_in1k", "batch_norm": "frozen"},
-            train={"steps": 5001, "eval_every": self.eval_every},
-            test=self.held_out(),
-            batch_per_domain=32,
-            defaults={"adam": {"lr": 5e-5}, "adamw": {"lr": 5e-5}},
-            when_frozen={},  # a new head alone would hardly move at a fine-tuning rate
-        )
-
-    def task(self) -> Task:
-        side = self.image_size
-        return Classification(shape=(3, side, side), outputs=self.class_count())
-
-    def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": _classes(*self.locate(raw))}
-
-    def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
-        root, folders = self.locate(raw)
-        classes = _classes(root, folders)
-        if len(classes) > self.class_count():
-            stray = min(classes, key=lambda c: sum((root / d / c).is_dir() for d in folders))
-            raise UserError(
-                f"{root} has {len(classes)} classes, and should have {self.class_count()}. "
-                f'Remove or rename the folders that do not belong, such as "{stray}".'
-            )
-        listed = [list_classes(root, folder, classes, self.extensions) for folder in folders]
-        names, targets = map(np.concatenate, zip(*listed, strict=True))
-        env = np.repeat(np.arange(len(folders)), [len(names) for names, _ in listed])
-        augment = DOMAINBED if self.augment else None
-        images = Images(root, names, Transform(self.image_size, None, augment, self.upright))
-        labels = np.array(classes, object)[targets]
-        rows = Rows.of(images, targets, env, name=names, label=labels)
-        scored = images.augmented() if self.augment_validation else images
-        for split in domain_splits(rows, self.domains(), seed, self.holdout, self.published()):
-            inputs = scored if split.role == "val" else images
-            yield replace(split, rows=replace(split.rows, inputs=inputs))
-
-
-class ImageFolder(DomainFolders):
-    """Your own images, as `path`/domain/class/image, under DomainBed's protocol."""
-
-    extensions: ClassVar[tuple[str, ...]] = (*EXTENSIONS, ".avif", ".gif", ".heic", ".jfif")
-    upright: ClassVar[bool] = True
+    extensions: ClassVar[tuple[str, ...]] = ALL_EXTENSIONS
 
     path: Path
-    """The folder that holds a folder for each domain."""
+    """The folder that holds them all."""
+    layout: str = "auto"
+    """What each level of folders is: `domain`, `class`, `split` (train, val and test) or `*`,
+    which is passed over, as in "class/domain". `auto` finds "domain/class", "split/class" and
+    "split/domain/class". With "class" alone the test images are a random share, with no shift."""
+    entity: str | None = None
+    """What keeps a patient's images on one side of every split: "folder", if each has a folder
+    within its class's, or a regular expression that finds the patient in an image's path."""
+    score: str = "average"
+    """The metric that is searched on and reported, such as `balanced_accuracy`. `average` is
+    accuracy."""
     exact_names: Annotated[bool, NoEffect("it only lifts a refusal")] = False
     """Take folders "Dog" and "dog" for two classes or domains, and not for a mistake."""
 
+    @field_validator("layout")
+    @classmethod
+    def _check_layout(cls, layout: str) -> str:
+        levels = layout.split("/")
+        named = [level for level in levels if level != "*"]
+        if layout != "auto" and (
+            set(levels) - set(LEVELS) or "class" not in named or len(set(named)) < len(named)
+        ):
+            raise ValueError('it joins `class` and any of `domain`, `split` and `*` with "/"')
+        return layout
+
+    @field_validator("entity")
+    @classmethod
+    def _check_entity(cls, entity: str | None) -> str | None:
+        try:
+            re.compile(entity or "")
+        except re.error as error:
+            raise ValueError(f'it is neither "folder" nor a regular expression: {error}') from None
+        return entity
+
+    def protocol(self) -> Protocol:
+        domains = len(self.domains())
+        if domains > _MOST_DOMAINS_IN_A_BATCH + 1:
+            return image_protocol(batch_size=32 * _MOST_DOMAINS_IN_A_BATCH)
+        return image_protocol() if domains else image_protocol(batch_size=96, balance=False)
+
     def domains(self) -> Sequence[str]:
+        levels = self._layout().split("/")
+        if "split" in levels or "domain" not in levels:
+            return ()
+        down_to_domains = "/".join(levels[: levels.index("domain") + 1])
+        return sorted({leaf.domain for leaf in leaves(self.path, down_to_domains)})
+
+    def task(self) -> Task:
+        classes, side = self._classes(leaves(self.path, self._layout())), self.image_size
+        score = Score(None if self.score == "average" else self.score, pooled=True)
+        task = Classification(
+            shape=(3, side, side),
+            outputs=len(classes),
+            class_names=tuple(classes),
+            val=score,
+            id=score,
+            ood=score,
+        )
+        if self.score not in (known := ["average", *task.declared()]):
+            raise UserError(f'score: there is no "{self.score}". {suggest(self.score, known)}')
+        return task
+
+    def legend(self, raw: Path) -> Mapping[str, Any]:
+        return {"classes": self._classes(leaves(self.path, self._layout()))}
+
+    def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
+        folders = leaves(self.path, self._layout())
+        classes, domains = self._classes(folders), self.domains()
+        listed = [list_images(self.path, leaf.path, self.extensions) for leaf in folders]
+        owners = [leaf for leaf, names in zip(folders, listed, strict=True) for _ in names]
+        names = np.array([name for names in listed for name in names], object)
+        lacking = sorted(set(domains) - {leaf.domain for leaf in owners})
+        if lacking or not owners:
+            raise self._no_images(*lacking[:1])
+        targets = _numbered([leaf.label for leaf in owners], classes)
+        env = _numbered([leaf.domain for leaf in owners])
+        columns = {"entity": self._entities(names, owners)} if self.entity else {}
+        rows = self.rows(self.path, names, classes, targets, env, upright=True, **columns)
+        if domains:
+            split = entity_splits if self.entity else domain_splits
+            return self.scored(rows, split(rows, domains, seed, self.holdout))
+        return self.scored(rows, self._fixed_splits(rows, owners, seed))
+
+    def _layout(self) -> str:
         if not self.path.is_dir():
             raise UserError(f"image-folder: there is no folder {self.path}. Correct `path`.")
-        domains = subfolders(self.path)
-        if len(domains) < 2 or not _classes(self.path, domains):
+        if self.layout != "auto":
+            return self.layout
+        layout = guess_layout(self.path)
+        if "domain" not in layout and "split" not in layout:
+            found = ", ".join(leaf.path for leaf in leaves(self.path, layout)[:8]) or "none"
             raise UserError(
                 f"image-folder: {self.path} must hold two or more domains, laid out as "
-                f"domain/class/image. Its folders are: {', '.join(domains[:8]) or 'none'}."
+                f"domain/class/image, or else `train` and `test`. Its folders are: {found}.\n  "
+                f'If those are its classes, layout = "{layout}" tests on a random share of the '
+                "images, which measures no shift."
             )
-        return domains
+        return layout
 
-    def locate(self, raw: Path) -> tuple[Path, Sequence[str]]:
-        return self.path, self.domains()
-
-    def class_count(self) -> int:
-        classes = _classes(self.path, self.domains())
+    def _classes(self, folders: Sequence[Leaf]) -> list[str]:
+        """Return the classes of all domains together, so that one may lack some."""
+        classes = sorted({leaf.label for leaf in folders})
         if len(classes) < 2:
+            found = f'the one class "{classes[0]}"' if classes else "no class folders"
             raise UserError(
-                f'{self.path} has the one class "{classes[0]}", and needs two or more, laid out '
-                "as domain/class/image."
+                f"{self.path} has {found}, and needs two or more, laid out as "
+                f"{self._layout()}/image."
             )
-        if not self.exact_names and (pair := respelling(classes) or respelling(self.domains())):
+        domains = sorted({leaf.domain for leaf in folders})
+        if not self.exact_names and (pair := respelling(classes) or respelling(domains)):
             raise UserError(
                 f'{self.path} has folders "{pair[1]}" and "{pair[0]}". Spell them alike, or else '
                 "set exact_names = true."
             )
-        return len(classes)
+        return classes
+
+    def _no_images(self, folder: str = "") -> UserError:
+        return UserError(
+            f"{self.path / folder} has no images in class folders. Lay it out as class/image, "
+            f"with files that end in {', '.join(self.extensions)}."
+        )
+
+    def _entities(self, names: NDArray, owners: Sequence[Leaf]) -> NDArray:
+        by_folder, entities = self.entity == "folder", []
+        pattern = re.compile("^([^/]+)/" if by_folder else str(self.entity))
+        for name, leaf in zip(names, owners, strict=True):
+            match = pattern.search(name[len(leaf.path) + 1 :] if by_folder else name)
+            if not match or not (entity := "/".join(filter(None, match.groups() or [match[0]]))):
+                need = f"in a folder within {leaf.path}" if by_folder else f"like {self.entity}"
+                raise UserError(f"entity: {self.path / name} has none, as it is not {need}.")
+            entities.append(entity)
+        return _numbered(entities)
+
+    def _fixed_splits(self, rows: Rows, owners: Sequence[Leaf], seed: int) -> Iterator[Split]:
+        """Without a `test` folder `val` is the test set. A part that is absent is drawn by seed."""
+        roles = {name: role_of(name) if name else "train" for name in {o.split for o in owners}}
+        for name in (name for name, role in roles.items() if role is None):
+            raise UserError(f'"{name}" in {self.path} is no split. Name it train, val or test.')
+        role = np.array([roles[leaf.split] for leaf in owners], object)
+        if "test" not in role:
+            role[role == "val"] = "test"
+        if "test" not in role and "" not in roles:
+            raise self._no_images(next((f for f in subfolders(self.path) if f not in roles), ""))
+        entity = rows.columns.get("entity", rows.index)
+        parts: tuple[Role, ...] = ("train", "val", "test")
+        for part in parts[:0:-1]:
+            if part not in role and "train" in role:
+                train = np.flatnonzero(role == "train")
+                role[train[holdout_mask(entity[train], rows.env[train], seed, self.holdout)]] = part
+        return (Split(part, part, rows[role == part]) for part in parts)
 
 
-def _classes(root: Path, domains: Sequence[str]) -> list[str]:
-    """Return the classes of all domains together, so that one may lack some."""
-    return sorted({name for domain in domains for name in subfolders(root / domain)})
+def _numbered(values: Sequence[str], names: Sequence[str] | None = None) -> NDArray:
+    numbers = {name: number for number, name in enumerate(names or sorted(set(values)))}
+    return np.array([numbers[value] for value in values], np.int64)

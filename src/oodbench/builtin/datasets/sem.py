@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
-from oodbench.api import Array, Dataset, Protocol, Regression, Rows, Split, Task
-from oodbench.data.splits import Role
-from oodbench.util.hashing import digest
+from oodbench.api import Array, Dataset, Protocol, Regression, Role, Rows, Split, Task
+from oodbench.api.files import digest
 
 CAUSES = 5
 _ENVIRONMENTS: dict[str, tuple[Role, float]] = {
@@ -39,7 +38,13 @@ class SEM(Dataset):
         return Protocol(
             model={"name": "linear", "bias": False},
             # With no checkpoint on the way to choose, ERM's result is least squares.
-            train={"steps": 10_000, "batch_size": "full", "eval_every": 10_000, "compile": False},
+            train={
+                "steps": 10_000,
+                "batch_size": "full",
+                "eval_every": 10_000,
+                "compile": False,
+                "clip": 0.0,
+            },
             defaults={
                 **dict.fromkeys(("sgd", "momentum", "nesterov"), descent),
                 "irm": irm | {"per_feature": True},

@@ -10,6 +10,6 @@ def oodbench_models() -> dict[str, str]:
         "mlp": "small:MLP",
         "convnet": "small:ConvNet",
         "timm": "vision:Timm",
-        "transformers": "text:Transformers",
+        "transformers": "huggingface.model:Transformers",
     }
     return {name: f"{__name__}.{target}" for name, target in targets.items()}

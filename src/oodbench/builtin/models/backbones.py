@@ -3,7 +3,7 @@
 import json
 import shutil
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -12,11 +12,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from oodbench.api import UserError
-from oodbench.data.cache import cached
-from oodbench.util.errors import one_line, suggest
-from oodbench.util.files import is_disk_full
-from oodbench.util.hashing import digest
+from oodbench.api import UserError, one_line, suggest
+from oodbench.api.files import cached, digest, is_disk_full
+
+_library_version = cache(lambda: version("timm"))
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Backbone:
     def find(cls, arch: str, pretrained: bool, shape: tuple[int, ...]) -> Self:
         files = sorted(Path(arch).iterdir()) if Path(arch).is_absolute() else []
         listing = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        key = digest(arch, listing, pretrained, shape, version("timm"))
+        key = digest(arch, listing, pretrained, shape, _library_version())
         folder = cached(f"timm-{key}", partial(_store, arch, pretrained, shape))
         return cls(folder, **json.loads((folder / "backbone.json").read_text()))
 

@@ -2,17 +2,31 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-import numpy as np
-import torch
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 from torch import Tensor, nn
 
-from oodbench.api import HubName, Inputs, Model, Network, OnlyWith, Task, UserError
+from oodbench.api import (
+    SMALL_IMAGES,
+    HubName,
+    Inputs,
+    Model,
+    Network,
+    OnlyWith,
+    Regime,
+    Search,
+    Task,
+    Under,
+    UserError,
+)
+from oodbench.api.images import frozen_features
 from oodbench.builtin.models.backbones import Backbone
-from oodbench.data.frozen import fixed_backbone, frozen_features
+from oodbench.builtin.models.image_features import ImageFeatures, image_shape, with_frozen_backbone
+from oodbench.builtin.models.lora import Rank, add_adapters
 
 _FINE_TUNING = OnlyWith(pretrained=True, frozen=False)
 
@@ -30,73 +44,67 @@ class Timm(Model):
     """`frozen` keeps the pretrained statistics and trains scale and shift. `folded` merges all
     four into a ResNet's convolutions, and freezes any layer that no convolution directly precedes.
     Without pretrained statistics BatchNorm is always live."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    dropout: Annotated[
+        float,
+        Field(ge=0, lt=1),
+        Under("domainbed", search=Search(choices=[0.0, 0.1, 0.5]), but=SMALL_IMAGES),
+    ] = 0.0
     """Share of the backbone's features that are dropped."""
-    hidden: NonNegativeInt = 0
+    hidden: Annotated[int, Field(ge=0, le=65_536)] = 0
     """Width of a new ReLU layer between the backbone and the head; 0 is none."""
+    lora: Rank = 0
+    """Rank of adapters that train in place of the pretrained weights; 0 trains those."""
+
+    def regime(self) -> Regime:
+        return "scratch" if self.lora and not self.frozen else super().regime()
 
     def build(self, task: Task) -> Network:
         if task.modality != "image":
             raise UserError(f'"timm" needs images, and this dataset has {task.modality} inputs.')
-        backbone = Backbone.find(self.arch, self.pretrained, task.shape)
-        features = nn.Dropout(self.dropout) if self.frozen else self._features(backbone)
+        width = Backbone.find(self.arch, self.pretrained, task.shape).width
+        features = nn.Dropout(self.dropout) if self.frozen else self._features(task.shape)
+        taps = None if self.frozen else _stages(features.get_submodule("backbone"))
         if self.hidden:
-            features = nn.Sequential(features, nn.Linear(backbone.width, self.hidden), nn.ReLU())
-        return Network(features, nn.Linear(self.hidden or backbone.width, task.outputs))
+            features = nn.Sequential(features, nn.Linear(width, self.hidden), nn.ReLU())
+        return Network(features, nn.Linear(self.hidden or width, task.outputs), taps)
 
     def encode(self, inputs: Inputs) -> Inputs:
         if not self.frozen or not len(inputs):
             return inputs
-        backbone = self._backbone_for(inputs)
-        return frozen_features(inputs, lambda: self._features(backbone), backbone.identity)
+        shape = image_shape(inputs)
+        found = Backbone.find(self.arch, self.pretrained, shape)
+        return frozen_features(inputs, partial(self._features, shape), found.identity, found.width)
 
     def portable(
         self, net: Network, inputs: Inputs, folder: Path
     ) -> tuple[nn.Module, tuple[Tensor, ...]]:
         if not self.frozen:
             return super().portable(net, inputs, folder)
-        backbone = self._backbone_for(inputs)
-        whole = nn.Sequential(fixed_backbone(lambda: self._features(backbone)), net)
-        return whole, (torch.zeros(2, *_shape(inputs)),)
+        return with_frozen_backbone(partial(self._features, image_shape(inputs)), net, inputs)
 
-    def _backbone_for(self, inputs: Inputs) -> Backbone:
-        return Backbone.find(self.arch, self.pretrained, _shape(inputs))
-
-    def _features(self, backbone: Backbone) -> nn.Module:
+    def _features(self, shape: tuple[int, ...]) -> nn.Module:
+        backbone = Backbone.find(self.arch, self.pretrained, shape)
         net = backbone.create()
         mode = "frozen" if self.frozen else self.batch_norm if self.pretrained else "live"
-        pairs = list(_convolutions_before_norms(net)) if mode != "live" else []
+        # peft makes an adapter of its layer's own class, which must then be a plain one.
+        plain = mode == "live" or (mode == "frozen" and self.lora and not self.frozen)
+        pairs = [] if plain else list(_convolutions_before_norms(net))
         if mode == "folded" and not pairs:
             raise UserError('model.batch_norm = "folded" needs a ResNet. Use "frozen".')
         for parent, convolution, norm in pairs:
             (_merge if mode == "folded" else _absorb)(parent, convolution, norm)
-        return _Features(net, backbone, self.dropout, keep_statistics=mode != "live").train()
+        if self.lora and not self.frozen:
+            add_adapters(net, self.lora)
+        return ImageFeatures(net, backbone.mean, backbone.std, mode != "live", self.dropout)
 
 
-class _Features(nn.Module):
-    """Normalises images in [0, 1] as the backbone expects, and returns its pooled features."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(
-        self, net: nn.Module, backbone: Backbone, dropout: float, keep_statistics: bool
-    ) -> None:
-        super().__init__()
-        self.backbone, self.dropout = net, nn.Dropout(dropout)
-        self.keep_statistics = keep_statistics
-        self.register_buffer("mean", torch.tensor(backbone.mean)[:, None, None])
-        self.register_buffer("std", torch.tensor(backbone.std)[:, None, None])
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.dropout(self.backbone((x - self.mean) / self.std))
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self.modules() if self.keep_statistics else ():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.training = False
-        return self
+def _stages(net: nn.Module) -> list[nn.Module]:
+    """Return the modules that timm names for feature maps: a ResNet's stages, a ViT's blocks."""
+    stages = []
+    for stage in getattr(net, "feature_info", ()):
+        with suppress(AttributeError):  # some are named only for timm's own wrappers
+            stages.append(net.get_submodule(stage["module"]))
+    return stages
 
 
 class _NormedConvolution(nn.Conv2d):
@@ -119,10 +127,6 @@ class _AbsorbedNorm(nn.BatchNorm2d):
 
     def forward(self, x: Tensor) -> Tensor:
         return x
-
-
-def _shape(inputs: Inputs) -> tuple[int, ...]:
-    return tuple(inputs.read(np.arange(1)).shape[1:])
 
 
 def _convolutions_before_norms(net: nn.Module) -> Iterator[tuple[nn.Module, str, str]]:

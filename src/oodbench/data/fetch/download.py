@@ -14,6 +14,8 @@ from oodbench.data.progress import progress
 from oodbench.util.errors import UserError
 from oodbench.util.files import is_disk_full, replacing
 
+_PATIENCE = (5, 30)  # seconds to connect, and of silence
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -86,7 +88,8 @@ def _download(url: str, path: Path, name: str) -> None:
     print(f"Downloading {url}", file=sys.stderr)
     try:
         with replacing(path) as part, progress(None, name, "B") as bar:
-            pooch.HTTPDownloader(progressbar=_Meter(bar, part), chunk_size=2**16)(url, part, None)
+            meter = _Meter(bar, part)
+            pooch.HTTPDownloader(meter, chunk_size=2**16, timeout=_PATIENCE)(url, part, None)
     except (OSError, ValueError) as error:
         if is_disk_full(error):
             raise

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 from rich.filesize import decimal
 
+from oodbench.data.fetch import archives, hub
 from oodbench.data.fetch.download import Remote, check_file, is_url, receive
 from oodbench.util.errors import UserError
 
@@ -39,6 +40,12 @@ class Source:
     """Turns a folder of the unpacked `files` into the expected layout, in place."""
     extras: tuple[str, ...] = ()
     """Patterns of what is read if it is there."""
+    notice: str = ""
+    """What to say before `files` are tried, such as that their host is reported to be gone."""
+    copies: tuple[str, ...] = ()
+    """Other people's copies, as `--from` takes them. They are suggested, and not used unasked."""
+    from_tables: Callable[[Sequence[Path], Path], None] | None = None
+    """Writes the expected layout into a folder, from a copy's Parquet or Arrow files."""
 
     def missing(self, raw: Path) -> list[str]:
         """Return the patterns that nothing in the data folder matches."""
@@ -57,14 +64,14 @@ class Source:
         folder = raw / self.folder
         state = f"lacks {', '.join(self.missing(raw))}" if folder.exists() else "does not exist"
         size = f"about {decimal(self.size)}" if self.size else "of unknown size"
-        command = f"oodbench data get {self.name} --data {shlex.quote(str(raw))}"
         lines = [
             f"{self.name} is not in the data folder: {folder} {state}.",
             f"It is {size}. {self.terms}".rstrip(),
             "Expected layout:",
             *(f"  {self.folder}/{pattern}" for pattern in self.expects),
-            *([f"To download it: {command}"] if self.files else []),
-            f"From a copy of your own: {command} --from ARCHIVE_FOLDER_OR_URL",
+            *([f"To download it: {self._command(raw)}"] if self.files else []),
+            *([self.notice] if self.notice else []),
+            *self._other_ways(raw),
         ]
         return "\n  ".join(lines)
 
@@ -81,6 +88,9 @@ class Source:
         """
         if not origins and not self.files:
             raise UserError(self.instructions(raw))
+        if not origins and self.notice:
+            lines = [f"{self.name}: {self.notice} Trying it all the same.", *self._other_ways(raw)]
+            print("\n  ".join(lines), file=sys.stderr)
         work = raw / f".{self.name}.download"
         raw.mkdir(parents=True, exist_ok=True)
         with FileLock(raw / f".{self.name}.lock"):
@@ -92,22 +102,40 @@ class Source:
             try:
                 self._install(self._assemble(origins, work, draft), raw / self.folder)
             except UserError as error:
-                raise UserError(
-                    f"{self.name}: {error}\n  To use another copy: "
-                    f"oodbench data get {self.name} --from ARCHIVE_FOLDER_OR_URL"
-                ) from None
+                lines = [f"{self.name}: {error}", *self._other_ways(raw)]
+                raise UserError("\n  ".join(lines)) from None
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
                 if not any(work.iterdir()):
                     work.rmdir()
             shutil.rmtree(work, ignore_errors=True)
 
+    def _command(self, raw: Path) -> str:
+        return f"oodbench data get {self.name} --data {shlex.quote(str(raw))}"
+
+    def _other_ways(self, raw: Path) -> list[str]:
+        return [
+            *(f"From a third party's copy: {self._command(raw)} --from {c}" for c in self.copies),
+            f"From a copy of your own: {self._command(raw)} --from ARCHIVE_FOLDER_OR_URL",
+        ]
+
     def _assemble(self, origins: Sequence[str], work: Path, draft: Path) -> Path:
-        """Return a folder in `draft`, or a link, that has the expected layout."""
+        """Return a folder in `work`, or a link, that has the expected layout."""
+        wanted, tables = [], []
         for origin in origins:
-            if not is_url(origin) and (ready := self._root(Path(origin).expanduser())):
+            if hub.is_repository(origin):
+                folder = hub.download_repository(origin, work)
+                if ready := self._root(folder):
+                    return ready
+                tables += hub.find_tables(folder)
+                packed = [f for f in folder.rglob("*") if f.name.endswith(archives.SUFFIXES)]
+                wanted += [pair for file in sorted(packed) for pair in self._offered(str(file))]
+            elif not is_url(origin) and (ready := self._root(Path(origin).expanduser())):
                 return self._adopt(ready.resolve(), draft / "copy")
-        wanted = [pair for origin in origins for pair in self._offered(origin)]
+            elif found := self._own_tables(origin):
+                tables += found
+            else:
+                wanted += self._offered(origin)
         for places, remote in wanted if origins else [([file.url], file) for file in self.files]:
             faults = []
             for place in places:
@@ -122,10 +150,24 @@ class Source:
                 print(f"Going on without {faults[0]}", file=sys.stderr)
         if self.arrange:
             self.arrange(draft)
+        if (
+            self.from_tables
+            and not self._root(draft)
+            and (tables := tables + hub.find_tables(draft))
+        ):
+            (draft / self.name).mkdir(exist_ok=True)
+            self.from_tables(tables, draft / self.name)
         if root := self._root(draft):
             return root
         found = ", ".join(sorted(path.name for path in draft.iterdir())[:8]) or "nothing"
         raise UserError(f"no folder in it holds {', '.join(self.expects)}. It has {found}.")
+
+    def _own_tables(self, origin: str) -> list[Path]:
+        """Return the tables at a user's path, unless the published files are there too."""
+        path = Path(origin).expanduser()
+        if is_url(origin) or any((path / file.name).is_file() for file in self.files):
+            return []
+        return hub.find_tables(path) if self.from_tables else []
 
     def _offered(self, origin: str) -> list[tuple[list[str], Remote]]:
         """Return the files at a user's origin, each with the places to try for it."""
@@ -138,7 +180,7 @@ class Source:
         given = Remote(origin, "" if is_url(origin) else Path(origin).name)
         if known := [file for file in self.files if file.name == given.name]:
             return [([origin], known[0])]
-        if given.is_archive:
+        if given.is_archive or given.name.endswith(hub.TABLES) or given.name in self.expects:
             return [([origin], given)]
         if not (is_url(origin) and self.files) or urlsplit(origin).query:
             return [([origin], Remote(origin, "archive.tar"))]

@@ -2,44 +2,49 @@
 
 import copy
 import hashlib
-import itertools
+import math
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
+import PIL
 import torch
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
-from oodbench.data.cache import cache_root, cached
-from oodbench.data.images.augment import DOMAINBED, Draws
-from oodbench.data.images.pictures import Transform, decode
-from oodbench.data.inputs import Inputs
+from oodbench.data.cache import cache_root, is_cached, read_cached
+from oodbench.data.images.augment import BY_NAME, Draws
+from oodbench.data.images.decoding import decode, read_file
+from oodbench.data.images.pictures import Transform
+from oodbench.data.images.survey import Survey, in_parallel, read_each
+from oodbench.data.inputs import Array, Inputs
+from oodbench.data.pinned import host_tensor
 from oodbench.data.progress import progress
+from oodbench.data.rows import Rows
 from oodbench.util.errors import UserError
 from oodbench.util.hashing import digest
 
-__all__ = ["DOMAINBED", "Images", "Transform"]
+T = TypeVar("T")
+_View = Callable[[int], NDArray]
+"""From a row to its [rows, columns, 3] bytes."""
 
-_FORMAT = 1
-"""Part of every cache key. Raise it when the same files and transform give other pixels."""
 _CACHE_GB = 16
-_ROWS_PER_PASS = 64
+_PIXELS_PER_PASS = {"cpu": 8 * 224**2, "cuda": 256 * 224**2}
+"""Augmentation's temporaries then fit a CPU's cache, or stay small beside a batch of thousands."""
 
 
 @dataclass(frozen=True)
-class _Crops:
+class _Packed:
     """A training batch on the host."""
 
     pixels: Tensor
-    shapes: NDArray
-    draws: Draws
+    numbers: Tensor
 
 
 class Images(Inputs):
@@ -55,8 +60,9 @@ class Images(Inputs):
         self.root, self.transform = root, transform
         self.names = np.asarray(names, dtype=object)
         self.augments = transform.augment is not None
-        self._content = self._survey()
-        self._cache: Path | None = None
+        self._survey = Survey.of(root, self.names, transform.upright)
+        self._scale = self._survey.scale()
+        self._cache_key: str | None = None
         self._always_augments = False
 
     def __len__(self) -> int:
@@ -64,81 +70,114 @@ class Images(Inputs):
 
     @property
     def fingerprint(self) -> str:
-        return digest(self._content, repr(self.transform), self._always_augments)
+        shown = [] if self._survey.is_plain else ["on a ground", self._scale]
+        return digest(self._survey.content, repr(self.transform), self._always_augments, *shown)
+
+    def row_keys(self, index: NDArray) -> NDArray[np.uint64]:
+        return self._survey.keys[index]
+
+    @property
+    def row_size(self) -> float:
+        return 3 * self.transform.size**2
+
+    def legend(self) -> dict[str, Any]:
+        legend = {"resize": self.transform.resize or [self.transform.size] * 2}
+        return legend | ({"range": list(self._scale)} if self._scale else {})
+
+    def fitted(self, train: Rows) -> Self:
+        if not isinstance(train.inputs, Images):
+            return self
+        scale = train.inputs._survey.scale(train.index)
+        return self if scale == self._scale else self._with(_scale=scale)
+
+    def with_augmentation(self, name: str) -> Self:
+        if name == "auto" or BY_NAME[name] == self.transform.augment:
+            return self
+        transform = replace(self.transform, augment=BY_NAME[name])
+        twin = self._with(transform=transform, augments=name != "none")
+        if self._cache_key:
+            twin.preload()
+        return twin
 
     def augmented(self) -> Self:
         """Return the same images, which evaluation sees under one fixed augmentation each."""
-        twin = copy.copy(self)
-        twin._always_augments = self.augments
-        return twin
+        return self._with(_always_augments=self.augments)
 
     def preload(self) -> None:
         """Decode every image into the cache, if there is room. Batches are the same either way."""
-        key = f"pixels-{digest(_FORMAT, self._content, repr(self.transform))}"
-        if len(self) and ((cache_root() / key).is_dir() or self._fits_cache()):
-            self._cache = cached(key, self._write_cache)
+        sizes = replace(self.transform, augment=None), self.transform.working_side
+        key = f"pixels-{digest(self._survey.content, self._scale, sizes, PIL.__version__)}"
+        if len(self) and (is_cached(key, self._write_cache) or self._fits_cache()):
+            self._cache_key = read_cached(key, self._write_cache, lambda _: key)
 
-    def load(self, index: NDArray, rng: np.random.Generator | None) -> Tensor | _Crops:
+    def load(self, index: NDArray, rng: np.random.Generator | None) -> Tensor | _Packed:
         augment, transform = self.transform.augment, self.transform
         if augment is None or (rng is None and not self._always_augments):
-            view = self._reader(training=False)
-            return _stack(self._map(view, index), len(index), transform.size, transform.size)
+            return self._reading(
+                False, lambda view: _stack(in_parallel(view, index), len(index), transform.size)
+            )
         if rng is None:
             draws = Draws.concat([augment.draw(1, np.random.default_rng(row)) for row in index])
         else:
             draws = augment.draw(len(index), rng)
-        view = self._reader(training=True)
 
-        def crop(position: int) -> NDArray:
+        def crop(view: _View, position: int) -> NDArray:
             pixels = view(index[position])
             box = augment.box(pixels.shape[0], pixels.shape[1], draws.crops[position])
             return transform.for_transfer(pixels[box])
 
-        crops = list(self._map(crop, np.arange(len(index))))
-        shapes = np.array([crop.shape[:2] for crop in crops])
-        return _Crops(_stack(iter(crops), len(crops), *shapes.max(0)), shapes, draws)
+        def pack(view: _View) -> _Packed:
+            crops = list(in_parallel(partial(crop, view), range(len(index))))
+            return _Packed(*augment.pack(crops, draws, transform.size))
 
-    def finish(self, loaded: Tensor | _Crops, device: torch.device) -> Tensor:
+        return self._reading(transform.crops, pack)
+
+    def finish(self, loaded: Tensor | _Packed, device: torch.device) -> Tensor:
         if isinstance(loaded, Tensor):
-            return loaded.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
-        augment, size, rows = self.transform.augment, self.transform.size, len(loaded.shapes)
+            return loaded.to(device, non_blocking=True) / 255
+        augment, size = self.transform.augment, self.transform.size
         assert augment
-        x = torch.empty((rows, 3, size, size), device=device, memory_format=torch.channels_last)
-        # In passes, so that temporaries stay small beside a batch of thousands.
-        step = _ROWS_PER_PASS * 4 if device.type == "cuda" else _ROWS_PER_PASS // 4
-        for part in (slice(start, start + step) for start in range(0, rows, step)):
-            pixels = loaded.pixels[part].to(device, non_blocking=True)
-            x[part] = augment.apply(pixels, loaded.shapes[part], loaded.draws[part], size)
+        pixels, numbers = (part.to(device, non_blocking=True) for part in vars(loaded).values())
+        step = math.ceil(_PIXELS_PER_PASS[device.type] / size**2)
+        if len(pixels) <= step:
+            return augment.apply(pixels, numbers, size)
+        x = torch.empty((len(pixels), 3, size, size), device=device)
+        for part in (slice(start, start + step) for start in range(0, len(x), step)):
+            x[part] = augment.apply(pixels[part], numbers[part], size)
         return x
 
-    def _reader(self, training: bool) -> Callable[[int], NDArray]:
-        """Return a function from a row to its [rows, columns, 3] bytes."""
+    def _with(self, **changes: Any) -> Self:
+        twin = copy.copy(self)
+        vars(twin).update(changes, _cache_key=None)
+        return twin
+
+    def _reading(self, for_crops: bool, use: Callable[[_View], T]) -> T:
+        """Return what `use` copies out of the pictures, from the cache if they are there."""
         transform = self.transform
-        if self._cache is None or (training and not transform.working_side):
-            view = transform.for_training if training else transform.for_evaluation
-            return lambda row: view(self._open(row))
-        # Mapped anew for each batch, so that pages once read do not stay in this process.
-        pixels = np.memmap(self._cache / "pixels.bin", mode="r")
-        places = np.memmap(self._cache / "places.bin", np.int64, "r").reshape(len(self), -1, 3)
+        if self._cache_key is None or (for_crops and not transform.working_side):
+            view = transform.for_training if for_crops else transform.for_evaluation
+            return use(lambda row: view(self._open(row)))
 
-        def read(row: int) -> NDArray:
-            start, rows, columns = places[row, int(training)].tolist()
-            return pixels[start : start + rows * columns * 3].reshape(rows, columns, 3)
+        def read(folder: Path) -> T:
+            # Mapped anew for each batch, so that pages once read do not stay in this process.
+            pixels = np.memmap(folder / "pixels.bin", mode="r").view(np.ndarray)
+            places = np.memmap(folder / "places.bin", np.int64, "r").view(np.ndarray)
+            places = places.reshape(len(self), -1, 3)[:, int(for_crops)]
 
-        return read
+            def view(row: int) -> NDArray:
+                start, rows, columns = places[row].tolist()
+                return pixels[start : start + rows * columns * 3].reshape(rows, columns, 3)
+
+            return use(view)
+
+        return read_cached(self._cache_key, self._write_cache, read)
 
     def _open(self, row: int) -> Image.Image:
-        return decode((self.root / self.names[row]).read_bytes(), self.transform.upright)
-
-    def _map(self, function: Callable[[int], Any], rows: NDArray | range) -> Iterator[Any]:
-        """Map in order on this process's share of the cores. Pillow releases the GIL."""
-        threads = torch.get_num_threads()
-        if threads == 1:
-            yield from map(function, rows)
-            return
-        with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(rows), 16 * threads):
-                yield from pool.map(function, rows[start : start + 16 * threads])
+        path = self.root / self.names[row]
+        try:
+            return decode(read_file(path), self.transform.upright, self._scale)
+        except UserError as error:
+            raise UserError(f"{path} can no longer be read: {error}.") from None
 
     def _fits_cache(self) -> bool:
         try:
@@ -147,68 +186,46 @@ class Images(Inputs):
             raise UserError("OODBENCH_CACHE_GB must be a number, such as 16.") from None
         side = self.transform.working_side or 0
         expected = len(self) * 3 * (self.transform.size**2 + side**2 * 4 / 3)
+        cache_root().mkdir(parents=True, exist_ok=True)
         return expected <= min(limit, shutil.disk_usage(cache_root()).free / 2)
 
     def _write_cache(self, folder: Path) -> None:
-        transform = self.transform
+        transform, content = self.transform, hashlib.sha256()
         views = [transform.for_evaluation] + [transform.for_training] * bool(transform.working_side)
 
-        def render(row: int) -> list[NDArray]:
-            image = self._open(row)
-            return [view(image) for view in views]
+        def render(data: bytes) -> tuple[bytes, list[NDArray]]:
+            image = decode(data, transform.upright, self._scale)
+            return hashlib.sha256(data).digest(), [view(image) for view in views]
 
-        rendered = progress(self._map(render, range(len(self))), "Decoding", " images", len(self))
+        rendered = read_each(self.root, self.names, render)
         with (
             (folder / "pixels.bin").open("wb") as out,
             (folder / "places.bin").open("wb") as places,
         ):
-            for pixels in itertools.chain.from_iterable(rendered):
-                places.write(np.array([out.tell(), *pixels.shape[:2]], np.int64).tobytes())
-                out.write(pixels.tobytes())
-
-    def _survey(self) -> str:
-        """Return a hash of the files' content, read again only if their listing changes."""
-        listing = hashlib.sha256(os.fsencode(self.root))
-        for name in progress(self.names, "Listing", " images"):
-            try:
-                status = os.stat(f"{self.root}/{name}" if name[:1] != "/" else name)  # noqa: PTH116
-                listing.update(os.fsencode(f"{name}\0{status.st_size}\0{status.st_mtime_ns}\0"))
-            except (OSError, ValueError):
-                listing.update(b"\0")  # reading it will fail too, and say why
-        folder = cached(f"files-{listing.hexdigest()[:16]}", self._read_all)
-        return (folder / "content.txt").read_text()
-
-    def _read_all(self, folder: Path) -> None:
-        content, faults, unreadable = hashlib.sha256(), [], 0
-        results = self._map(self._inspect, range(len(self)))
-        for result in progress(results, "Checking", " images", len(self)):
-            if isinstance(result, bytes):
-                content.update(result)
-            elif (unreadable := unreadable + 1) <= 10:
-                faults.append(result)
-        if unreadable:
-            more = [f"and {unreadable - len(faults):,} more"] if unreadable > len(faults) else []
-            head = f"{unreadable:,} of {len(self):,} images cannot be read. Replace or remove:"
-            raise UserError("\n  ".join([head, *faults, *more]))
-        (folder / "content.txt").write_text(content.hexdigest())
-
-    def _inspect(self, row: int) -> bytes | str:
-        """Return a file's hash, or a line that says why it is no image."""
-        path = self.root / self.names[row]
-        try:
-            data = path.read_bytes()
-            decode(data, self.transform.upright, rough=True)
-        except UnidentifiedImageError:
-            return f"{path}: {'not an image' if data else 'an empty file'}"
-        except Exception as error:  # Pillow's decoders raise many kinds
-            return f"{path}: {getattr(error, 'strerror', None) or error}"
-        return hashlib.sha256(data).digest()
+            for file_hash, pictures in progress(rendered, "Decoding", " images", len(self)):
+                content.update(file_hash)
+                for pixels in pictures:
+                    places.write(np.array([out.tell(), *pixels.shape[:2]], np.int64).tobytes())
+                    out.write(pixels.tobytes())
+        if content.hexdigest() != self._survey.content:
+            raise UserError(f"An image in {self.root} has changed since the images were checked.")
 
 
-def _stack(pictures: Iterator[NDArray], count: int, rows: int, columns: int) -> Tensor:
-    """Return [count, rows, columns, 3] bytes, with each picture at the top left of its place."""
-    pinned = torch.cuda.is_initialized()
-    batch = torch.zeros((count, rows, columns, 3), dtype=torch.uint8, pin_memory=pinned)
-    for place, picture in zip(batch.numpy(), pictures, strict=True):
-        place[: picture.shape[0], : picture.shape[1]] = picture
+def new_images(root: Path, names: Sequence[str] | NDArray, legend: Mapping[str, Any]) -> Inputs:
+    """Return a few files as an exported model takes them. `legend` is its `model.json`."""
+    resize, size = legend["resize"], legend["shape"][-1]
+    transform = Transform(size, resize if isinstance(resize, int) else tuple(resize))
+
+    def render(data: bytes) -> NDArray:
+        return transform.for_evaluation(decode(data, True, legend.get("range")))
+
+    return Array(_stack(read_each(root, names, render), len(names), size))
+
+
+def _stack(pictures: Iterable[NDArray], count: int, size: int) -> Tensor:
+    """Return [count, 3, size, size] bytes, with the channels last in memory."""
+    batch = host_tensor((count, 3, size, size), (3 * size * size, 1, 3 * size, 3), torch.uint8)
+    places = batch.numpy().transpose(0, 2, 3, 1)
+    for position, picture in enumerate(pictures):
+        places[position] = picture
     return batch

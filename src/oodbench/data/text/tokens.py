@@ -1,7 +1,7 @@
 """Tokenised text: stored without padding, and batched so that almost none is computed."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oodbench.data.cache import cached
+from oodbench.data.cache import code_stamp, read_cached
 from oodbench.data.inputs import Inputs
-from oodbench.data.text import Texts
+from oodbench.data.pinned import host_tensor
+from oodbench.data.progress import progress
+from oodbench.data.text.texts import Text, Texts
 from oodbench.util.hashing import digest
 
 # What one more pass through a network costs, in tokens. A CPU pays for writing every gradient
@@ -35,9 +37,10 @@ class TokenBatch:
     def __init__(self, texts: Sequence[NDArray], padding: Padding, device: torch.device) -> None:
         self._texts, self._padding, self._device = texts, padding, device
         groups = plan_passes(np.array([len(text) for text in texts]), _PASS_COST[device.type])
-        self.passes = [self._pad([texts[row] for row in rows]) for rows in groups]
+        arrays = [part for rows in groups for part in self._pad([texts[row] for row in rows])]
+        *padded, self.positions = _send([*arrays, np.argsort(np.concatenate(groups))], device)
+        self.passes = list(zip(padded[::2], padded[1::2], strict=True))
         """The [rows, tokens] ids and attention mask of each pass."""
-        self.positions = self._send(np.argsort(np.concatenate(groups)))
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -45,16 +48,22 @@ class TokenBatch:
     def __getitem__(self, part: slice) -> "TokenBatch":
         return TokenBatch(self._texts[part], self._padding, self._device)
 
-    def _pad(self, texts: list[NDArray]) -> tuple[Tensor, Tensor]:
+    def _pad(self, texts: list[NDArray]) -> tuple[NDArray, NDArray]:
         lengths = np.array([len(text) for text in texts])
         mask = np.arange(lengths.max()) < lengths[:, None]
         mask = mask[:, ::-1] if self._padding.left else mask
         ids = np.full(mask.shape, self._padding.token)
         ids[mask] = np.concatenate(texts)
-        return self._send(ids), self._send(mask)
+        return ids, mask
 
-    def _send(self, array: NDArray) -> Tensor:
-        return torch.from_numpy(array.astype(np.int64)).to(self._device, non_blocking=True)
+
+def _send(arrays: list[NDArray], device: torch.device) -> list[Tensor]:
+    """Return the arrays on the device, as integers, at the cost of one upload."""
+    sizes = [array.size for array in arrays]
+    joined = host_tensor((sum(sizes),), (1,), torch.int64)
+    np.concatenate([array.ravel() for array in arrays], out=joined.numpy())
+    parts = joined.to(device, non_blocking=True).split(sizes)
+    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
 
 def plan_passes(lengths: NDArray, pass_cost: int) -> list[NDArray]:
@@ -86,16 +95,16 @@ class Tokens(Inputs):
     def __init__(
         self,
         texts: Texts,
-        tokenise: Callable[[list[str]], list[list[int]]],
+        tokenise: Callable[[list[Text]], list[list[int]]],
         key: str,
         padding: Padding,
     ) -> None:
+        self._texts, self._tokenise, self._padding = texts, tokenise, padding
         self._fingerprint = digest(texts.fingerprint, key, padding.token, padding.left)
-        self._padding = padding
-        chunks = ([ids or [padding.token] for ids in tokenise(chunk)] for chunk in texts.chunks())
-        folder = cached(f"tokens-{self._fingerprint}", lambda draft: _write(chunks, draft))
-        self._ids = np.memmap(folder / "ids", np.int32, "r")
-        self.lengths = np.fromfile(folder / "lengths", np.int32)
+        self._key = f"tokens-{digest(self._fingerprint, code_stamp(tokenise))}"
+        self.lengths = read_cached(
+            self._key, self._write, lambda folder: np.fromfile(folder / "lengths", np.int32)
+        )
         self._ends = np.cumsum(self.lengths, dtype=np.int64)
 
     def __len__(self) -> int:
@@ -105,9 +114,17 @@ class Tokens(Inputs):
     def fingerprint(self) -> str:
         return self._fingerprint
 
+    def row_keys(self, index: NDArray) -> NDArray[np.uint64]:
+        return self._texts.row_keys(index)
+
     def load(self, index: NDArray, rng: np.random.Generator | None) -> list[NDArray]:
-        spans = zip(self._ends[index].tolist(), self.lengths[index].tolist(), strict=True)
-        return [self._ids[end - length : end] for end, length in spans]
+        spans = list(zip(self._ends[index].tolist(), self.lengths[index].tolist(), strict=True))
+
+        def read(folder: Path) -> list[NDArray]:
+            ids = np.memmap(folder / "ids", np.int32, "r").view(np.ndarray)
+            return [ids[end - length : end].copy() for end, length in spans]
+
+        return read_cached(self._key, self._write, read)
 
     def finish(self, loaded: list[NDArray], device: torch.device) -> TokenBatch:
         return TokenBatch(loaded, self._padding, device)
@@ -116,9 +133,11 @@ class Tokens(Inputs):
         # Longest first, so that later passes reuse the first one's memory.
         return np.argsort(-self.lengths[index], kind="stable")
 
-
-def _write(chunks: Iterator[list[list[int]]], folder: Path) -> None:
-    with (folder / "ids").open("wb") as ids, (folder / "lengths").open("wb") as lengths:
-        for chunk in chunks:
-            ids.write(np.fromiter(itertools.chain.from_iterable(chunk), np.int32).data)
-            lengths.write(np.fromiter(map(len, chunk), np.int32).data)
+    def _write(self, folder: Path) -> None:
+        bar = progress(None, "Tokenising", " texts", len(self._texts))
+        with bar, (folder / "ids").open("wb") as ids, (folder / "lengths").open("wb") as lengths:
+            for texts in self._texts.chunks():
+                chunk = [tokens or [self._padding.token] for tokens in self._tokenise(texts)]
+                ids.write(np.fromiter(itertools.chain.from_iterable(chunk), np.int32).data)
+                lengths.write(np.fromiter(map(len, chunk), np.int32).data)
+                bar.update(len(chunk))

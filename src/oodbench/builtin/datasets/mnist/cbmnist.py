@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from oodbench.api import Classification, Rows, Source, Task
 from oodbench.builtin.datasets.mnist import cifar
 from oodbench.builtin.datasets.mnist.cmnist import TEST, ShortcutMNIST
+from oodbench.builtin.datasets.mnist.digits import DIGITS
 
 # The background, as a CIFAR-10 class, of each digit.
 USUAL = np.array([8, 7, 5, 4, 0, 9, 1, 6, 3, 2])
@@ -42,7 +43,9 @@ class CBMNIST(ShortcutMNIST):
             source.ensure(raw)
 
     def task(self) -> Task:
-        return Classification(shape=(3, self.resolution, self.resolution), outputs=10)
+        return Classification(
+            shape=(3, self.resolution, self.resolution), outputs=10, class_names=DIGITS
+        )
 
     def paint(
         self, raw: Path, images: NDArray, digits: NDArray, env: NDArray, rng: np.random.Generator

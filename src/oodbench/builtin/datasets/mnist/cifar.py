@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from oodbench.api import Remote, Source, UserError
-from oodbench.data.images.pictures import EXTENSIONS, decode
+from oodbench.api.images import EXTENSIONS, decode
 
 SIDE = 32
 BATCH = Path("cifar-10-batches-py", "data_batch_1")
@@ -36,7 +36,7 @@ def read_folder(folder: Path) -> NDArray:
     for path in paths:
         try:
             picture = decode(path.read_bytes(), upright=True)
-        except OSError as error:
+        except (OSError, UserError) as error:
             raise UserError(f"{path} cannot be read as an image ({error}). Replace it.") from None
         pictures.append(np.asarray(ImageOps.fit(picture, (SIDE, SIDE))))
     return np.stack(pictures).transpose(0, 3, 1, 2)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from oodbench.api import Binary, Dataset, Protocol, Rows, Source, Split, Task
-from oodbench.builtin.datasets.mnist.digits import colorize
+from oodbench.builtin.datasets.mnist.digits import HALVES, colorize
 from oodbench.builtin.datasets.mnist.files import MNIST, read_mnist
 
 TEST = 2
@@ -41,7 +41,7 @@ class ShortcutMNIST(Dataset):
         irm = {"weight": 91257.18613115903, "anneal": self.anneal, "estimator": "square"}
         return Protocol(
             model={"name": "mlp", "width": 390, "init": "xavier"},
-            train={"steps": self.steps, "batch_size": "full", "l2": 0.00110794568},
+            train={"steps": self.steps, "batch_size": "full", "l2": 0.00110794568, "clip": 0.0},
             defaults={
                 "adam": {"lr": 4.898536566546834e-4},
                 "irm": irm | {"rescale": True, "reset_optimizer": False},
@@ -92,7 +92,9 @@ class CMNIST(ShortcutMNIST):
     """Sum the two channels. ERM is then the oracle, which cannot see the colour."""
 
     def task(self) -> Task:
-        return Binary(shape=(1 if self.grayscale else 2, self.resolution, self.resolution))
+        return Binary(
+            shape=(1 if self.grayscale else 2, self.resolution, self.resolution), class_names=HALVES
+        )
 
     def paint(
         self, raw: Path, images: NDArray, digits: NDArray, env: NDArray, rng: np.random.Generator

@@ -24,9 +24,11 @@ from oodbench.api import (
     Task,
     domain_splits,
 )
+from oodbench.api.files import digest
 from oodbench.builtin.datasets.mnist.files import MNIST, read_mnist
-from oodbench.util.hashing import digest
 
+DIGITS = tuple("0123456789")
+HALVES = ("5 to 9", "0 to 4")
 ANGLES = (0, 15, 30, 45, 60, 75)
 COLOR_FLIPS = {"+90%": 0.1, "+80%": 0.2, "-90%": 0.9}
 
@@ -96,7 +98,7 @@ class _Rotated(_Digits):
         return [str(angle) for angle in ANGLES]
 
     def task(self) -> Task:
-        return Classification(shape=(1, self.side, self.side), outputs=10)
+        return Classification(shape=(1, self.side, self.side), outputs=10, class_names=DIGITS)
 
     def shift(
         self, images: Tensor, digits: NDArray, env: NDArray, rng: np.random.Generator
@@ -117,7 +119,7 @@ class _Colored(_Digits):
         return list(COLOR_FLIPS)
 
     def task(self) -> Task:
-        return Classification(shape=(2, self.side, self.side), outputs=2)
+        return Classification(shape=(2, self.side, self.side), outputs=2, class_names=HALVES)
 
     def shift(
         self, images: Tensor, digits: NDArray, env: NDArray, rng: np.random.Generator

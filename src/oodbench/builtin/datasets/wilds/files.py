@@ -10,13 +10,10 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from oodbench.api import UserError
+from oodbench.api.files import cached, digest, file_stamp, progress, read_cached
+from oodbench.api.tables import cell_error, read_table, to_numbers
+from oodbench.api.text import Texts
 from oodbench.builtin.datasets.wilds.release import codes
-from oodbench.data.cache import cached
-from oodbench.data.progress import progress
-from oodbench.data.tables.reading import cell_error, read_table, to_numbers
-from oodbench.data.text import Texts
-from oodbench.util.files import file_stamp
-from oodbench.util.hashing import digest
 
 IDENTITIES = (
     *("male", "female", "LGBTQ", "christian"),
@@ -26,8 +23,6 @@ IDENTITIES = (
 Corpus = tuple[Texts, dict[str, NDArray]]
 """The texts, and other facts about each. `position` is its record's in the file, from 0."""
 
-_FORMAT = 1
-"""Part of the cache's key. Raise it when the same files give other columns."""
 _BLOCK = 2**21  # bytes. Arrow reads up to 32 blocks ahead, and a record must fit in one.
 
 
@@ -52,10 +47,15 @@ def _corpus(parse: Callable[..., Iterator[pa.Table]], *files: Path) -> Corpus:
         (draft / "fingerprint").write_text(Texts(_mapped(draft)["text"]).fingerprint)
         pa.default_memory_pool().release_unused()
 
-    folder = cached(f"wilds-{digest(_FORMAT, list(map(file_stamp, files)))}", build)
-    table = _mapped(folder)
-    facts = {name: _numbered(table[name]) for name in table.column_names if name != "text"}
-    return Texts(table["text"], (folder / "fingerprint").read_text()), facts
+    key = f"wilds-{digest(list(map(file_stamp, files)))}"
+
+    def read(folder: Path) -> Corpus:
+        table = _mapped(folder)
+        facts = {name: _numbered(table[name]) for name in table.column_names if name != "text"}
+        fingerprint = (folder / "fingerprint").read_text()
+        return Texts(lambda: _mapped(cached(key, build))["text"], fingerprint), facts
+
+    return read_cached(key, build, read)
 
 
 def _mapped(folder: Path) -> pa.Table:
@@ -66,7 +66,7 @@ def _numbered(column: pa.ChunkedArray) -> NDArray:
     """Return numbers as they are, and names as numbers in their order of appearance."""
     if pa.types.is_string(column.type):
         column = pc.index_in(column, column.unique())
-    return column.to_numpy()
+    return column.to_numpy().copy()  # and no view of the cache
 
 
 def _amazon(reviews: Path, splits: Path) -> Iterator[pa.Table]:

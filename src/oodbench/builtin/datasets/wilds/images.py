@@ -8,13 +8,22 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from oodbench.api import Classification, Dataset, Protocol, Rows, Score, Source, Split, Task
+from oodbench.api import (
+    Classification,
+    Protocol,
+    Rows,
+    Score,
+    Source,
+    Split,
+    Task,
+    group_means,
+)
+from oodbench.api.images import Images, ImageSize, Transform
+from oodbench.api.tables import read_table
+from oodbench.builtin.datasets.folders.reading import ImageDataset
 from oodbench.builtin.datasets.groups import WORST_GROUP, GroupedClassification, with_empty_groups
+from oodbench.builtin.datasets.wilds import copies
 from oodbench.builtin.datasets.wilds.release import codes, wilds_source
-from oodbench.data.images import Images
-from oodbench.data.images.pictures import ImageSize, Transform
-from oodbench.data.tables.reading import read_table
-from oodbench.metrics.groups import group_means
 
 _BIRDS = ("landbird on land", "landbird on water", "waterbird on land", "waterbird on water")
 _WATERBIRDS = wilds_source(
@@ -23,6 +32,8 @@ _WATERBIRDS = wilds_source(
     "0x505056d5cdea4e4eaa0e242cbfe2daa4",
     ("metadata.csv", "*/*"),
     500_000_000,
+    copies=("hf://datasets/grodino/waterbirds",),
+    from_tables=copies.waterbirds,
 )
 _CAMELYON17 = wilds_source(
     "camelyon17",
@@ -30,6 +41,8 @@ _CAMELYON17 = wilds_source(
     "0xe45e15f39fb54e9d9e919556af67aabe",
     ("metadata.csv", "patches/*/*.png"),
     10_658_709_504,
+    copies=("hf://datasets/wltjr1007/Camelyon17-WILDS",),
+    from_tables=copies.camelyon17,
 )
 _EPOCHS = {"balance": False, "eval_every": "epoch"}
 _PENALTY = {"weight": 1.0}
@@ -49,7 +62,7 @@ class _TrainWeighted(GroupedClassification):
         return metrics
 
 
-class Waterbirds(Dataset):
+class Waterbirds(ImageDataset):
     """Birds pasted on land or water, which agrees with their kind in 95% of the training images."""
 
     image_size: ImageSize = 224
@@ -72,6 +85,7 @@ class Waterbirds(Dataset):
         return _TrainWeighted(
             shape=(3, self.image_size, self.image_size),
             outputs=2,
+            class_names=("landbird", "waterbird"),
             groups=_BIRDS,
             val=WORST_GROUP,
             id=Score("train_weighted_accuracy"),
@@ -79,7 +93,7 @@ class Waterbirds(Dataset):
         )
 
     def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": ["landbird", "waterbird"]}
+        return {"classes": self.task().class_names}
 
     def sources(self) -> Sequence[Source]:
         return [_WATERBIRDS]
@@ -104,7 +118,7 @@ class Waterbirds(Dataset):
         return with_empty_groups(splits, _BIRDS)
 
 
-class Camelyon17(Dataset):
+class Camelyon17(ImageDataset):
     """Tumour in patches of tissue from five hospitals, of which three are trained on."""
 
     image_size: ImageSize = 96
@@ -121,25 +135,23 @@ class Camelyon17(Dataset):
 
     def task(self) -> Task:
         shape = (3, self.image_size, self.image_size)
-        return Classification(shape=shape, outputs=2, id=Score(splits=("id_val",)))
+        return Classification(
+            shape=shape, outputs=2, class_names=("normal", "tumour"), id=Score(splits=("id_val",))
+        )
 
     def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": ["normal", "tumour"]}
+        return {"classes": self.task().class_names}
 
     def sources(self) -> Sequence[Source]:
         return [_CAMELYON17]
 
     def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
         path = raw / _CAMELYON17.folder / "metadata.csv"
-        place = ["patient", "node", "x_coord", "y_coord"]
+        place = copies.PATCH_COLUMNS
         table = read_table(path, [*place, "tumor", "center", "split"])
         tumour, part = (codes(table[column], path, range(2)) for column in ("tumor", "split"))
         centre = codes(table["center"], path, range(5))
-        table["patient"] = table["patient"].str.zfill(3)  # a spreadsheet drops the zeros
-        names = [
-            f"patches/patient_{p}_node_{n}/patch_patient_{p}_node_{n}_x_{x}_y_{y}.png"
-            for p, n, x, y in table[place].itertuples(index=False)
-        ]
+        names = [copies.patch_name(*row) for row in table[place].itertuples(index=False)]
         images = Images(path.parent, names, Transform(self.image_size, upright=False))
         rows = Rows.of(images, tumour, centre, name=images.names)
         seen = ~np.isin(centre, (1, 2))

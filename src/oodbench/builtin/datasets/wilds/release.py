@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from oodbench.api import Remote, Source
-from oodbench.data.tables.reading import cell_error, to_numbers
+from oodbench.api.tables import cell_error, to_numbers
 
 
 def wilds_source(
-    name: str, folder: str, bundle: str, expects: tuple[str, ...], size: int
+    name: str, folder: str, bundle: str, expects: tuple[str, ...], size: int, **others: Any
 ) -> Source:
     """Describe the dataset in a CodaLab bundle."""
     url = f"https://worksheets.codalab.org/rest/bundles/{bundle}/contents/blob/"
     terms = "Its licence is at wilds.stanford.edu. A folder that WILDS made works as it is."
-    return Source(name, folder, expects, (Remote(url, f"{folder}.tar.gz"),), size, terms=terms)
+    notice = "WILDS's host, CodaLab, is reported to be down."
+    files = (Remote(url, f"{folder}.tar.gz"),)
+    return Source(name, folder, expects, files, size, terms=terms, notice=notice, **others)
 
 
 def codes(column: pd.Series, path: Path, allowed: Sequence[int]) -> NDArray[np.int64]:

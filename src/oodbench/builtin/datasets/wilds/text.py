@@ -13,6 +13,7 @@ from oodbench.api import (
     Classification,
     Dataset,
     Protocol,
+    Role,
     Rows,
     Score,
     Source,
@@ -22,10 +23,10 @@ from oodbench.api import (
 )
 from oodbench.builtin.datasets.fine_tuning import text_protocol
 from oodbench.builtin.datasets.groups import WORST_GROUP, GroupedClassification, with_empty_groups
+from oodbench.builtin.datasets.wilds import copies
 from oodbench.builtin.datasets.wilds import files as wilds_files
 from oodbench.builtin.datasets.wilds.files import IDENTITIES
 from oodbench.builtin.datasets.wilds.release import wilds_source
-from oodbench.data.splits import Role
 
 _TENTH_PERCENTILE = Score("10th_percentile_accuracy")
 _TOXICITY = ("non-toxic", "toxic")
@@ -49,6 +50,9 @@ class _WildsText(Dataset):
 
     def sources(self) -> Sequence[Source]:
         return [self.source]
+
+    def legend(self, raw: Path) -> Mapping[str, Any]:
+        return {"classes": self.task().class_names}
 
     def protocol(self) -> Protocol:
         train = self.loop | {"eval_every": "epoch"}
@@ -92,10 +96,13 @@ class Amazon(_WildsText):
     loop: ClassVar[dict[str, Any]] = {"batch_size": 8, "epochs": 3, "envs_per_batch": 2}
 
     def task(self) -> Task:
-        return _ByUser(shape=(), outputs=5, val=_TENTH_PERCENTILE, ood=_TENTH_PERCENTILE)
-
-    def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": list("12345")}
+        return _ByUser(
+            shape=(),
+            outputs=5,
+            class_names=tuple("12345"),
+            val=_TENTH_PERCENTILE,
+            ood=_TENTH_PERCENTILE,
+        )
 
     def read(self, folder: Path) -> tuple[Rows, NDArray]:
         texts, facts = wilds_files.amazon(folder)
@@ -117,6 +124,8 @@ class CivilComments(_WildsText):
         "0x8cd3de0634154aeaad2ee6eb96723c6e",
         ("all_data_with_identities.csv",),
         90_644_480,
+        copies=("hf://datasets/pietrolesci/civilcomments-wilds",),
+        from_tables=copies.civilcomments,
     )
     splits: ClassVar[dict[str, tuple[Role, int]]] = {
         "train": ("train", 269_038),
@@ -128,11 +137,13 @@ class CivilComments(_WildsText):
 
     def task(self) -> Task:
         return GroupedClassification(
-            shape=(), outputs=2, groups=tuple(_GROUPS), val=WORST_GROUP, ood=WORST_GROUP
+            shape=(),
+            outputs=2,
+            class_names=_TOXICITY,
+            groups=tuple(_GROUPS),
+            val=WORST_GROUP,
+            ood=WORST_GROUP,
         )
-
-    def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": _TOXICITY}
 
     def read(self, folder: Path) -> tuple[Rows, NDArray]:
         texts, facts = wilds_files.civilcomments(folder)

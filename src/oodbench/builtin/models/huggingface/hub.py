@@ -3,23 +3,46 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from torch import nn
 
-from oodbench.api import UserError
-from oodbench.util.errors import one_line
-from oodbench.util.files import file_stamp, is_disk_full
-from oodbench.util.hashing import digest
+from oodbench.api import UserError, one_line
+from oodbench.api.files import digest, file_stamp, is_disk_full, read_cached
+from oodbench.api.images import fixed_backbone
 
 T = TypeVar("T")
 
 
-def load_config(arch: str, **changes: Any) -> Any:
+_library_version = cache(lambda: version("transformers"))
+
+
+def load_config(arch: str) -> Any:
     from transformers import AutoConfig
 
-    return _load(arch, "configuration", lambda **how: AutoConfig.from_pretrained(**how, **changes))
+    config = _load(arch, "configuration", AutoConfig.from_pretrained)
+    # A configuration may name kernels on the hub, which the library would fetch and run.
+    config._attn_implementation = config._experts_implementation = None
+    return config
+
+
+def load_normalisation(arch: str, config: Any, channels: int) -> tuple[list[float], list[float]]:
+    """Return the mean and deviation of each channel: those saved, or else the architecture's."""
+    from transformers import IMAGE_PROCESSOR_MAPPING, AutoImageProcessor
+
+    if Path(arch).is_dir() and not any(Path(arch).glob("*processor_config.json")):
+        with _explained(arch, "image processor"):
+            kinds = IMAGE_PROCESSOR_MAPPING[type(config)]
+            processor = next(filter(None, kinds.values() if isinstance(kinds, dict) else kinds))()
+    else:
+        processor = _load(arch, "image processor", AutoImageProcessor.from_pretrained)
+    values = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
+    mean, std = (torch.tensor(v).flatten()[:channels].expand(channels).tolist() for v in values)
+    return mean, std
 
 
 def load_tokenizer(arch: str) -> Any:
@@ -44,14 +67,34 @@ def tokenizer_key(tokenizer: Any) -> str:
         return digest([path.read_bytes() for path in files])
 
 
-def revision(arch: str) -> str:
+def weights_key(arch: str, pretrained: bool) -> str:
     """Identify the files behind `arch` without reading them: a commit, or a folder's listing."""
     from huggingface_hub import try_to_load_from_cache
 
+    def commit() -> str | None:
+        with suppress(ValueError):  # no valid name, which loading it explains
+            if isinstance(config := try_to_load_from_cache(arch, "config.json"), str):
+                return Path(config).parent.name
+        return None
+
     if (folder := Path(arch)).is_dir():
-        return digest([file_stamp(path) for path in sorted(folder.iterdir()) if path.is_file()])
-    load_config(arch)
-    return digest(arch, Path(str(try_to_load_from_cache(arch, "config.json"))).parent.name)
+        files = [file_stamp(path) for path in sorted(folder.iterdir()) if path.is_file()]
+        return digest(files, pretrained, _library_version())
+    if commit() is None:
+        load_config(arch)
+    return digest(arch, commit(), pretrained, _library_version())
+
+
+def width(arch: str, pretrained: bool, backbone: Callable[[], nn.Module], example: Any) -> int:
+    """Measure a backbone's features on one row, once. No setting gives it for every model."""
+
+    def build(folder: Path) -> None:
+        net = fixed_backbone(backbone)
+        with _explained(arch, "architecture", "run on these inputs"), torch.random.fork_rng([]):
+            (folder / "width").write_text(str(net(example).shape[1]))
+
+    key = f"width-{digest(weights_key(arch, pretrained), getattr(example, 'shape', 'text'))}"
+    return read_cached(key, build, lambda folder: int((folder / "width").read_text()))
 
 
 def load_model(auto: Any, arch: str, config: Any, pretrained: bool) -> Any:
@@ -67,6 +110,7 @@ def load_model(auto: Any, arch: str, config: Any, pretrained: bool) -> Any:
             dtype=torch.float32,
             ignore_mismatched_sizes=True,  # a head for other classes
             output_loading_info=True,
+            use_kernels=False,  # on a GPU it would fetch code from the hub, and run it
         )
 
     model, report = _load(arch, "weights", load)
@@ -93,7 +137,7 @@ def _load(arch: str, what: str, load: Callable[..., T]) -> T:
 
 
 @contextmanager
-def _explained(arch: str, what: str) -> Iterator[None]:
+def _explained(arch: str, what: str, doing: str = "loaded") -> Iterator[None]:
     """Turn the library's failures into one message, and silence its notes on a new head."""
     from transformers.utils import logging
 
@@ -108,7 +152,7 @@ def _explained(arch: str, what: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             cause = "it comes with code of its own, which oodbench does not run."
         raise UserError(
-            f'The {what} of "{arch}" cannot be loaded: {cause}\n  '
+            f'The {what} of "{arch}" cannot be {doing}: {cause}\n  '
             "model.arch is a name on the Hugging Face hub, or a folder from `save_pretrained`."
         ) from None
     finally:

@@ -1,0 +1,1 @@
+"""Text and image models from the `transformers` library."""
