@@ -1,7 +1,10 @@
+import re
 import textwrap
 
 import pytest
+from typer.testing import CliRunner
 
+from oodbench.cli import app
 from oodbench.plugin import registry, versions
 from oodbench.spec.describe import describe
 from oodbench.util.errors import UserError
@@ -47,6 +50,7 @@ def test_an_installed_package_adds_a_plugin(install):
     ("fault", "message"),
     [
         ({"body": "import no_such_module"}, "broken failed to load.*no_such_module"),
+        ({"body": "raise SystemExit(2)"}, "broken failed to load: SystemExit: 2"),
         ({"arguments": "config"}, "broken failed to load.*config"),
         ({"body": ""}, "package broken failed to import"),
         ({"body": "class Method(Algorithm): ..."}, "package broken does not define fit"),
@@ -71,6 +75,39 @@ def test_a_built_in_keeps_its_name(install):
     assert 'aaa adds the algorithm "erm"' in registry.catalogue().problems[0]
 
 
+def test_a_users_plugin_keeps_its_name_when_a_later_built_in_takes_it(
+    install, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(registry.RESERVED, "algorithm", "erm")
+    install("extra", name="irm")
+
+    listing = CliRunner().invoke(app, ["plugins"]).stdout
+
+    assert registry.load("algorithm", "irm").__name__ == "Method"
+    assert registry.load("algorithm", "oodbench-irm").__name__ == "IRM"
+    assert re.search(r"irm +extra +\(keeps its name; the built-in one is oodbench-irm", listing)
+    assert registry.catalogue().problems == []
+
+
+def test_a_built_in_gets_its_name_back_from_a_file_that_drops_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(registry.RESERVED, "algorithm", "erm")
+    for name, expected in (("irm", "Method"), ("mine", "IRM")):
+        (tmp_path / "mine.py").write_text(HOOK.format(name=name, arguments="") + METHOD)
+        registry.add_file(tmp_path / "mine.py")
+
+        assert registry.load("algorithm", "irm").__name__ == expected
+
+
+def test_a_plugin_that_is_slow_to_load_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(registry, "PATIENCE", 0.01)
+    source = HOOK.format(name="mine", arguments="") + METHOD + "import time; time.sleep(0.3)"
+    (tmp_path / "mine.py").write_text(source)
+
+    registry.add_file(tmp_path / "mine.py")
+
+    assert "mine.py is still loading" in capsys.readouterr().err
+
+
 def test_a_name_that_two_packages_claim_is_refused(install):
     install("one")
     install("two")
@@ -89,7 +126,8 @@ def test_a_plugin_file_is_read_again_once_edited(tmp_path):
 
 
 def test_show_gives_defaults_ranges_and_protocols():
-    assert "lr = 0.001  (searched: 1e-05 to 0.01, log)" in describe("adam")
+    assert "lr = 0.001  (searched: 0.0001 to 0.1, log)" in describe("adam")
+    assert "- fine-tuning: 1e-06 to 0.001, log, default 5e-05" in describe("adam")
     assert "anneal = 500  (searched: 1 to 0.5 × steps, log)" in describe("irm")
     assert 'test = "-90%"' in describe("colored-mnist")
 
@@ -116,6 +154,7 @@ def test_a_package_installed_in_place_has_a_version_for_each_edit(install, tmp_p
     ("old", "new", "message"),
     [
         ("@hookimpl", "", "adds no plugin"),
+        ("@hookimpl", "import sys; sys.exit()\n@hookimpl", "line 5, failed to load: SystemExit"),
         ("    def fit", "    x: float = nothing\n    def fit", "line 9, failed to load: NameError"),
         ("    def fit", "    x: float = Search(1, 3)\n    def fit", r"declare x: Annotated"),
         ("    def fit", "    x = Search(0, 3, log=True)\n    def fit", "low end above 0"),

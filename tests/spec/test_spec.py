@@ -3,10 +3,13 @@ from pathlib import Path
 import pytest
 from harness import with_toys, write_spec
 
-from oodbench.search import Choices, Range
+from oodbench.plugin.protocol import Train
+from oodbench.search import Choices
 from oodbench.spec import load_study
+from oodbench.spec.domains import held_out
 from oodbench.util.errors import UserError
 
+UNLABELED = "datasets.0.unlabeled=true"
 SPEC = """
 [[datasets]]
 name = "rotated-digits"
@@ -65,6 +68,26 @@ def cells(tmp_path):
         ),
         ("search.trials=3000000", "The limits are"),
         ("search.trials", "KEY=VALUE"),
+        ("search.initial=0", "search.initial cannot be 0"),
+        ("search.space=DomainBed", 'Did you mean "domainbed"'),
+        ("datasets.0.train.steps=1e12", "steps cannot be 1000000000000"),
+        ("datasets.0.train.epochs=1e12", "epochs cannot be"),
+        ("datasets.0.train.batch_size={low=8, high=1e9}", "batch_size cannot be 1000000000"),
+        ("name=why?", r"without '\?'"),
+        (r'name="two\nlines"', r"without '\\n'"),
+        (r'name="two\u2028lines"', r"without '\\u2028'"),
+        ("name=" + "研" * 100, "240 bytes"),
+        (r'plugins=["a\u0000.py"]', "is not a path"),
+        ("compare.between=optimiser", 'Did you mean "optimizer"'),
+        ("compare.between=lr", "a key that has a grid"),
+        ("compare.baseline=ERM", '"ERM" is not a contender'),
+        ("compare.margin=-1", "compare.margin cannot be -1"),
+        ("compare={between='optimizer', baseline='irm'}", '"irm" is not a contender'),
+        ("algorithms.0.train.averag=1", r'algorithms\[0\].train.averag .*Did you mean "average"'),
+        ("datasets.0.unlabeled='yes'", "true or false"),
+        ("exclude=[{algorithm='irn'}]", r'exclude\[0\].algorithm: .* Did you mean "irm"'),
+        ("exclude=[{optimiser='adam'}]", 'Did you mean "optimizer"'),
+        ("exclude=[{algorithm='irm'}]", "leaves no cell"),
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_key(cells, override, message):
@@ -110,18 +133,6 @@ def test_a_name_alone_gives_domainbeds_protocol(cells):
     assert [params["train"][k] for k in ("steps", "batch_size", "eval_every")] == [5001, 128, 100]
 
 
-def test_adam_and_irm_are_searched_over_the_papers_ranges(cells):
-    assert cells()[0].space(steps=5001) == {
-        "optimizer.lr": Range(1e-5, 1e-2, log=True),
-        "optimizer.weight_decay": Range(1e-6, 1e-2, log=True),
-        "optimizer.beta1": Range(0, 0.999),
-        "optimizer.beta2": Range(0, 0.999),
-        "optimizer.eps": Range(1e-8, 1e-3, log=True),
-        "algorithm.weight": Range(0.1, 1e5, log=True),
-        "algorithm.anneal": Range(1, 2500, log=True, integer=True),
-    }
-
-
 def test_the_default_anneal_leaves_half_of_a_short_trial_to_the_penalty(cells):
     assert cells()[0].params(steps=200)["algorithm"]["anneal"] == 100
     assert cells("algorithms.0.anneal=500")[0].params(steps=200)["algorithm"]["anneal"] == 500
@@ -138,7 +149,7 @@ def test_a_value_pins_choices_are_searched_and_a_grid_makes_cells(cells):
     assert len(found) == len({cell.id for cell in found}) == 12
     assert {cell.params()["train"]["batch_size"] for cell in found} == {10, 20}
     assert "optimizer.lr" not in found[0].space(100)
-    assert found[0].space(100)["model.width"] == Choices((8, 16))
+    assert found[0].space(100)["model.width"] == Choices((8, 16), default=8)
 
 
 def test_epochs_replace_the_protocols_steps(cells):
@@ -215,3 +226,70 @@ def test_an_algorithm_may_cross_with_only_some_optimizers(cells):
     assert cells(both, methods)[-1].id == cells()[0].id
     with pytest.raises(UserError, match=r'algorithms\[1\].optimizers.*no optimizer "adma"'):
         cells(both, methods.replace("adam", "adma"))
+
+
+def test_too_many_epochs_are_refused_once_the_rows_are_known():
+    with pytest.raises(UserError, match="1,000,000,000 steps"):
+        Train(epochs=1e6, batch_size=10).total_steps(rows=10_000)
+
+
+def test_warm_up_rises_to_the_full_rate_and_the_schedule_follows_it():
+    by_share, by_count = (Train(warmup=warmup, schedule="linear") for warmup in (0.5, 4))
+    expected = [0.25, 0.5, 0.75, 1, 1, 0.75, 0.5, 0.25]
+
+    assert [by_share.lr_factor(step, 8) for step in range(8)] == expected
+    assert [by_count.lr_factor(step, 8) for step in range(8)] == expected
+
+
+def test_a_cell_that_is_not_searched_has_the_id_that_it_had_in_release_0_1(cells):
+    pinned = ("search.name=none", "algorithms.0.name=erm", "optimizers=[{name='sgd', lr=0.1}]")
+
+    assert cells(*pinned)[0].id == "a150bed542bb74ee"
+
+
+def test_a_question_names_a_grid_by_its_whole_key(tmp_path):
+    overrides = ["datasets.0.train.batch_size={grid=[10, 20]}", "compare.baseline=20"]
+    for between in ([], ["compare.between=batch_size"]):
+        question = load_study(write_spec(tmp_path, SPEC), overrides + between).spec.compare
+
+        assert (question.between, question.baseline) == ("train.batch_size", 20)
+
+
+def test_an_algorithms_train_table_is_merged_over_its_datasets(cells):
+    plain, swad = cells(
+        "datasets.0.train={steps=50, eval_every=5}",
+        "algorithms=[{name='erm'}, {name='erm', label='swad', train={average='swad', epochs=2}}]",
+    )
+    keys = ("average", "steps", "eval_every")
+
+    assert [plain.params()["train"][key] for key in keys] == ["none", 50, 5]
+    assert [swad.params()["train"][key] for key in keys] == ["swad", None, 5]
+    assert plain.family != swad.family
+
+
+def test_unlabeled_cells_are_marked_and_share_nothing_with_the_others(cells):
+    plain, marked = cells(
+        "datasets=[{name='rotated-digits'}, {name='rotated-digits', unlabeled=true}]"
+    )
+
+    assert (plain.trial().unlabeled, marked.trial().unlabeled) == (False, True)
+    assert marked.labels["dataset"] == "rotated-digits (unlabeled)"
+    assert plain.id == cells()[0].id
+    assert cells("datasets.0.label=a")[0].id != cells("datasets.0.label=a", UNLABELED)[0].id
+
+
+def test_exclude_leaves_out_the_cells_that_fit_all_of_a_tables_keys(cells):
+    crossed = ("datasets.0.test=[0, 15]", "datasets.0.train.steps={grid=[10, 20]}")
+
+    every = cells(*crossed)
+    found = cells(*crossed, "exclude=[{test_domain=15, train.steps=[10], algorithm='irm'}]")
+
+    assert [cell.id for cell in found] == [every[i].id for i in (0, 1, 3)]
+
+
+def test_leave_one_out_on_many_domains_is_refused_before_its_pairs_are_made():
+    def admit(cells):
+        raise UserError(f"{cells} cells")
+
+    with pytest.raises(UserError, match="49995000 cells"):
+        held_out("each", [str(n) for n in range(10_000)], True, "datasets[0]", admit)

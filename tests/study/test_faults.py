@@ -105,7 +105,7 @@ def test_a_full_disk_stops_the_study_and_fails_no_trial(tmp_path, monkeypatch):
 
 def test_a_failing_cell_stops_unheard_by_the_search_and_recovers_once_fixed(tmp_path, monkeypatch):
     told = []
-    monkeypatch.setattr("oodbench.search.bayesian.SmacSearch.tell", lambda _, v, c: told.append(v))
+    monkeypatch.setattr("oodbench.search.Tuner.tell", lambda _, v, c: told.append(v))
     (tmp_path / "bug").touch()
     changes = (
         "search={trials=5, parallel=1}",

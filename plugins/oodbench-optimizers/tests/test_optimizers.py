@@ -10,7 +10,6 @@ from oodbench_optimizers.soap import SOAP
 from torch import nn
 
 from oodbench.api import Network, Optimizer
-from oodbench.builtin.optimizers.plain import SGD, Momentum
 from oodbench.testing import check
 
 
@@ -55,7 +54,7 @@ def test_it_learns_follows_a_schedule_and_resumes_through_irms_reset(name, setti
 
 def test_sam_descends_the_gradient_of_a_point_rho_uphill():
     # The gradient at (3, 4) has length 5, so the point is (3.6, 4.8).
-    end = descend(SAM(rho=1, base=SGD(lr=0.5)), point(3.0, 4.0), steps=1)
+    end = descend(SAM(rho=1, base=Optimizer.named("sgd", lr=0.5)), point(3.0, 4.0), steps=1)
 
     assert end == pytest.approx([3 - 1.8, 4 - 2.4])
 
@@ -64,7 +63,7 @@ def test_sam_agrees_with_the_librarys():
     torch.manual_seed(0)
     ours, x = Network(nn.Sequential(nn.Linear(3, 5), nn.Tanh()), nn.Linear(5, 1)), torch.randn(8, 3)
     theirs = copy.deepcopy(ours)
-    plugin = SAM(rho=0.2, base=Momentum(lr=0.1))
+    plugin = SAM(rho=0.2, base=Optimizer.named("momentum", lr=0.1))
     opt = plugin.build(ours)
     peer = pytorch_optimizer.SAM(theirs.parameters(), torch.optim.SGD, 0.2, lr=0.1, momentum=0.9)
 

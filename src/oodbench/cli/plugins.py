@@ -21,7 +21,10 @@ def plugins(files: PluginOption = None) -> None:
         print(registry.PLURALS[kind].title())
         width = max(map(len, entries), default=0)
         for entry in entries.values():
-            print(f"  {entry.name:<{width}}  {entry.package}")
+            line = f"  {entry.name:<{width}}  {entry.package}"
+            if moved := found.displaced.get((kind, entry.name)):
+                line += f"  (keeps its name; the built-in one is {moved.name})"
+            print(line)
     for problem in found.problems:
         print(f"warning: {problem}", file=sys.stderr)
 

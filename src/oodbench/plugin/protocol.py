@@ -7,17 +7,33 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from oodbench.plugin.settings import Settings
+from oodbench.plugin.settings import SMALL_IMAGES, OnlyWith, Search, Settings, Under
+from oodbench.util.errors import UserError
+
+MAX_STEPS = 50_000_000
+MAX_BATCH = 262_144
+
+_BatchSize = Annotated[
+    Annotated[int, Field(gt=0, le=MAX_BATCH)] | Literal["full"],
+    Under("domainbed", search=Search(8, 45, log=True), default=32, per_domain=True),
+    Under("domainbed", search=Search(8, 31, log=True), per_domain=True, on=["domain-net"]),
+    Under(
+        "domainbed", search=Search(8, 511, log=True), default=64, per_domain=True, on=SMALL_IMAGES
+    ),
+]
+# Naganuma et al. search these two, but do not publish their ranges.
+_DecayRate = Annotated[float, Under("optimizer-study", search=Search(1e-3, 1e-1, log=True))]
+_DecayAt = Annotated[float, Under("optimizer-study", search=Search(0.5, 1))]
 
 
 class Train(Settings):
     """Settings of the training loop, which cross with every optimizer and algorithm."""
 
-    steps: PositiveInt | None = None
+    steps: Annotated[int, Field(gt=0, le=MAX_STEPS)] | None = None
     """Updates per stage. Replaces `epochs`."""
-    epochs: PositiveFloat = 1.0
+    epochs: Annotated[float, Field(gt=0, le=MAX_STEPS)] = 1.0
     """Passes over the training rows, where `steps` is not given."""
-    batch_size: PositiveInt | Literal["full"] = 64
+    batch_size: _BatchSize = 64
     """Rows per update, all environments together."""
     micro_batch: NonNegativeInt = 0
     """Accumulate gradients over passes of this many rows; 0 is one pass."""
@@ -31,9 +47,9 @@ class Train(Settings):
     """Size of the fixed sample that training accuracy is measured on."""
     schedule: Literal["constant", "decay", "linear", "cosine"] = "constant"
     """Shape of the learning rate. `linear` and `cosine` fall to 0."""
-    decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
+    decay_rate: Annotated[_DecayRate, Field(gt=0, le=1), OnlyWith(schedule="decay")] = 0.1
     """ρ: what `decay` multiplies the learning rate by."""
-    decay_at: Annotated[float, Field(ge=0, le=1)] = 0.5
+    decay_at: Annotated[_DecayAt, Field(ge=0, le=1), OnlyWith(schedule="decay")] = 0.5
     """δ: the share of training after which `decay` does so."""
     warmup: NonNegativeFloat = 0.0
     """The rate first rises linearly over this share of the steps or, from 1, this many steps."""
@@ -63,7 +79,10 @@ class Train(Settings):
 
     def total_steps(self, rows: int) -> int:
         """Return the length of a stage that trains on this many rows."""
-        return self.steps or max(1, round(self.epochs * self.steps_per_epoch(rows)))
+        steps = self.steps or max(1, round(self.epochs * self.steps_per_epoch(rows)))
+        if steps > MAX_STEPS:
+            raise UserError(f"train.epochs makes {steps:,} steps. The limit is {MAX_STEPS:,}.")
+        return steps
 
     def is_checkpoint(self, step: int, rows: int) -> bool:
         """Tell whether evaluation follows update `step`, counted from 0 as in DomainBed."""
@@ -101,11 +120,13 @@ class Protocol:
     batch_per_domain: int | None = None
     """Sets `train.batch_size` to this many rows for each training domain."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Other plugins' defaults, by name: `{"adam": {"lr": 5e-5}}`. Their ranges still hold."""
+    """Other plugins' defaults, by name: `{"adam": {"lr": 5e-5}}`. A range slides to hold one."""
     when_frozen: Mapping[str, Mapping[str, Any]] | None = None
-    """Replaces `defaults` for a model with `frozen = true`, whose head needs a higher rate."""
+    """Replaces `defaults` and `ranges` for a frozen model, whose head needs a higher rate."""
     when_searching: Mapping[str, Any] = field(default_factory=dict)
     """The dataset's own defaults under a search, such as a share held out for validation."""
+    ranges: Mapping[str, Mapping[str, Search]] = field(default_factory=dict)
+    """Ranges of other plugins, or of "train": `{"adam": {"lr": Search(1e-6, 1e-4, log=True)}}`."""
 
     def __post_init__(self) -> None:
         if isinstance(self.model, str):  # a spec's short form

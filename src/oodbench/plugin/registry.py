@@ -3,9 +3,11 @@
 import inspect
 import pkgutil
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -28,6 +30,21 @@ PLURALS = {kind: f"{kind}s" for kind in KINDS} | {
 }
 """Every kind, and the last word of its hook."""
 
+OURS = "oodbench"
+RESERVED = {
+    "dataset": """rotated-digits colored-digits rotated-mnist colored-mnist pacs vlcs office-home
+        terra-incognita domain-net backgrounds amazon civilcomments waterbirds camelyon17 cmnist
+        cbmnist sem image-folder table""",
+    "model": "linear mlp convnet timm transformers",
+    "optimizer": "sgd momentum nesterov rmsprop adam adamw muon",
+    "algorithm": "erm irm eiil reiil rei-werm groupdro vrex coral mixup jtt dfr",
+    "search": "smac hyperband random none",
+}
+"""Names that no other package has ever had. Any later built-in yields its name to a user's."""
+
+PATIENCE = 60.0
+"""Seconds after which a plugin that is still loading is named."""
+
 _FAULTS = (Exception, SystemExit)  # a script that calls sys.exit, or parses its arguments
 
 
@@ -47,6 +64,8 @@ class Catalogue:
     entries: dict[str, dict[str, Entry]] = field(default_factory=lambda: {k: {} for k in PLURALS})
     problems: list[str] = field(default_factory=list)
     contested: dict[tuple[str, str], str] = field(default_factory=dict)
+    displaced: dict[tuple[str, str], Entry] = field(default_factory=dict)
+    """The built-ins whose names a user's plugin has, each under its new name."""
     files: dict[Path, str] = field(default_factory=dict)
     """The digest of each file that `add_file` has loaded."""
 
@@ -64,16 +83,30 @@ class Catalogue:
     def _claim(self, entry: Entry) -> None:
         if not isinstance(entry.target, str):
             raise TypeError(f'"{entry.name}" must map to text such as "module:Class"')
-        first = self.entries[entry.kind].setdefault(entry.name, entry)
-        if first != entry:
-            problem = (
-                f'Package {entry.package} adds the {entry.kind} "{entry.name}", a name that '
-                f"{first.package} has taken. Rename it or uninstall one of them."
-            )
-            self.problems.append(problem)
-            # A built-in keeps its name. Between two other packages nobody can say which is meant.
-            if first.package != "oodbench":
-                self.contested[entry.kind, entry.name] = problem
+        entries = self.entries[entry.kind]
+        first = entries.setdefault(entry.name, entry)
+        if first == entry:
+            return
+        if first.package == OURS and entry.name not in RESERVED.get(entry.kind, "").split():
+            moved = replace(first, name=f"{OURS}-{first.name}")
+            entries[entry.name], entries[moved.name] = entry, moved
+            self.displaced[entry.kind, entry.name] = moved
+            return
+        problem = (
+            f'Package {entry.package} adds the {entry.kind} "{entry.name}", a name that '
+            f"{first.package} has taken. Rename it or uninstall one of them."
+        )
+        self.problems.append(problem)
+        if first.package != OURS:  # nobody can say which is meant
+            self.contested[entry.kind, entry.name] = problem
+
+    def forget(self, package: str) -> None:
+        """Drop a package's names, which go back to any built-in that had them."""
+        for kind, entries in self.entries.items():
+            for name in [name for name, entry in entries.items() if entry.package == package]:
+                del entries[name]
+                if moved := self.displaced.pop((kind, name), None):
+                    entries[name] = replace(entries.pop(moved.name), name=name)
 
 
 @cache
@@ -81,9 +114,10 @@ def catalogue() -> Catalogue:
     """Return every installed plugin's name, without importing its class."""
     found = Catalogue()
     points = [(p.dist.name if p.dist else p.name, p) for p in entry_points(group="oodbench")]
-    for package, point in sorted(points, key=lambda pair: (pair[0] != "oodbench", pair[0])):
+    for package, point in sorted(points, key=lambda pair: (pair[0] != OURS, pair[0])):
         try:
-            found.add(point.load(), package)
+            with _watching(f"Package {package}"):
+                found.add(point.load(), package)
         except _FAULTS as error:
             found.problems.append(f"Package {package} failed to load: {_describe(error)}")
     return found
@@ -103,16 +137,15 @@ def add_file(path: Path, source: bytes | None = None) -> bytes:
     if known.files.get(path) == content:
         return source
     # A worker that outlives its study meets files that have been edited or moved.
-    for entries in known.entries.values():
-        for name in [name for name, entry in entries.items() if entry.package == path.name]:
-            del entries[name]
+    known.forget(path.name)
     module = ModuleType(f"oodbench_file_{content}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     problems = len(known.problems)
     try:
-        exec(compile(source, path, "exec"), vars(module))
-        known.add(module, path.name)
+        with _watching(str(path)):
+            exec(compile(source, path, "exec"), vars(module))
+            known.add(module, path.name)
     except _FAULTS as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}," for frame in frames if frame.filename == str(path)]
@@ -141,12 +174,12 @@ def find(kind: str, name: str) -> Entry:
     return known.entries[kind][name]
 
 
-def find_any(name: str) -> list[Entry]:
-    """Look up a name in every kind that a trial is made of."""
+def find_any(name: str, among: Sequence[str] = KINDS) -> list[Entry]:
+    """Look up a name in several kinds."""
     entries = catalogue().entries
-    kinds = [kind for kind in KINDS if name in entries[kind]]
+    kinds = [kind for kind in among if name in entries[kind]]
     if not kinds:
-        names = [name for kind in KINDS for name in entries[kind]]
+        names = [name for kind in among for name in entries[kind]]
         lines = [f'There is no plugin "{name}". {suggest(name, names)}']
         lines.append("For a plugin in a file, give its name and --plugin FILE.")
         raise UserError("\n  ".join(lines + catalogue().problems))
@@ -198,7 +231,8 @@ def name_of(plugin: Plugin) -> str:
 
 def _import(entry: Entry) -> Any:
     try:
-        return pkgutil.resolve_name(entry.target)
+        with _watching(str(entry)):
+            return pkgutil.resolve_name(entry.target)
     except _FAULTS as error:
         raise UserError(f"{entry} failed to import: {_describe(error)}") from error
 
@@ -207,7 +241,8 @@ def _import(entry: Entry) -> Any:
 def _load(entry: Entry) -> type[Any]:
     cls = _import(entry)
     if not _is_plugin(cls) or getattr(cls, "kind", None) != entry.kind:
-        raise UserError(f"{entry} must subclass oodbench.api.{entry.kind.title()}.")
+        base = "search.Strategy" if entry.kind == "search" else entry.kind.title()
+        raise UserError(f"{entry} must subclass oodbench.api.{base}.")
     if missing := sorted(cls.__abstractmethods__):
         raise UserError(f"{entry} does not define {' or '.join(missing)}.")
     for key, setting in cls.model_fields.items():
@@ -225,6 +260,19 @@ def _load(entry: Entry) -> type[Any]:
             except TypeError:
                 raise UserError(f"{entry} must define {name}({', '.join(expected)}).") from None
     return cls
+
+
+@contextmanager
+def _watching(culprit: str) -> Iterator[None]:
+    """Name code that hangs while it loads, such as a script that trains or waits for input."""
+    message = f"{culprit} is still loading after {PATIENCE:g} seconds. Ctrl-C stops it.\n"
+    timer = threading.Timer(PATIENCE, sys.stderr.write, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _is_plugin(cls: Any) -> bool:

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from oodbench.plugin.settings import Search, Steps
-from oodbench.search import Choices, Range, SearchSettings, Space
-from oodbench.spec.entries import Setting
+from oodbench.search import Choices, Pruner, Range, SearchSettings, Space, Tuner
+from oodbench.spec.fields import Setting
 from oodbench.spec.trial import TrialSpec
-from oodbench.util.hashing import digest
+from oodbench.util.hashing import derive_seed, digest
+
+LABELS = ("dataset", "test_domain", "model", "algorithm", "optimizer")
 
 Params = dict[str, dict[str, Any]]
 """A trial's settings under "dataset", "model", "train", "optimizer" and "algorithm"."""
@@ -24,13 +26,16 @@ class Cell:
     """By dotted key, each with one value."""
     search: SearchSettings
     auxiliary: bool = False
+    """Whether it serves only the leave-one-out rule."""
+    unlabeled: bool = False
+    """Whether its algorithm may see inputs of the held-out domain."""
 
     def __str__(self) -> str:
         return " / ".join(label for label in self.labels.values() if label)
 
     @cached_property
     def searched(self) -> dict[str, Search]:
-        if self.search.name == "none":
+        if not self.search.tunes:
             return {}
         return {key: s.search for key, s in self.settings.items() if s.search}
 
@@ -40,14 +45,20 @@ class Cell:
         definition: dict[str, Any] = {"test": list(self.held_out)}
         for key, setting in self.settings.items():
             if search := self.searched.get(key):
-                definition[key] = _describe(search)
+                further = {k: v for k, v in self._further(setting).items() if v is not None}
+                definition[key] = _describe(search) | further
             elif setting.search and isinstance(cap := setting.search.high, Steps):
                 definition[key] = f"{setting.values[0].written}, at most {cap.share} of steps"
             elif setting.grid or not (setting.is_path and key.startswith("dataset.")):
                 definition[key] = setting.values[0].written
         if self.searched:
             definition |= {f"search.{k}": v for k, v in self.search.definition().items()}
-        return definition
+        flags = {"unlabeled": self.unlabeled, "select_before_penalty": self.select_before_penalty}
+        return definition | {key: True for key, on in flags.items() if on}
+
+    @property
+    def select_before_penalty(self) -> bool:
+        return self.search.space == "domainbed"
 
     @cached_property
     def id(self) -> str:
@@ -76,11 +87,39 @@ class Cell:
         """Return what the search varies, for trials of at least this many steps."""
         space: Space = {}
         for key, search in self.searched.items():
+            setting = self.settings[key]
+            further = self._further(setting)
             if search.choices is not None:
-                space[key] = Choices(tuple(search.choices))
+                space[key] = Choices(tuple(search.choices), **further)
             elif search.low < (high := _high(search, steps)):
-                space[key] = Range(search.low, high, search.log, self.settings[key].integer)
+                if isinstance(search.high, Steps) and further["default"] is not None:
+                    further["default"] = min(further["default"], high)
+                scale = (search.log, setting.integer, search.complement, setting.unit)
+                space[key] = Range(search.low, high, *scale, **further)
         return space
+
+    def _further(self, setting: Setting) -> dict[str, Any]:
+        """Return where a searched setting starts, and how far it may move."""
+        # Each trial of the optimizer study is a draw from its ranges.
+        starts = self.search.space != "optimizer-study"
+        further = {"default": setting.values[0].used if starts else None}
+        if self.search.learns and setting.search and setting.search.choices is None:
+            further |= {"floor": setting.floor, "ceiling": setting.ceiling}
+        return further
+
+    def _search_seed(self, seed: int) -> int:
+        """Give each cell its own luck, unless the search ignores results.
+
+        Then one optimizer's cells share draws, which leave-one-out and shared stages need.
+        """
+        keys = LABELS if self.search.learns else ("optimizer",)
+        return derive_seed(seed, [self.labels.get(key) for key in keys]) % 2**31
+
+    def start_search(self, space: Space, seed: int) -> Tuner:
+        return self.search.start(space, self._search_seed(seed))
+
+    def start_pruning(self, space: Space, seed: int) -> Pruner:
+        return self.search.start_pruning(space, self._search_seed(seed))
 
     def params(self, values: Mapping[str, Any] | None = None, steps: int | None = None) -> Params:
         """Return a trial's settings: the search's `values`, and defaults for the rest."""
@@ -88,19 +127,18 @@ class Cell:
         for key, setting in self.settings.items():
             if steps and setting.search and isinstance(setting.search.high, Steps):
                 flat[key] = min(flat[key], _high(setting.search, steps))
-        params: dict[str, Any] = {}
-        for key, value in (flat | dict(values or {})).items():
-            *parents, name = key.split(".")
-            node = params
-            for parent in parents:
-                node = node.setdefault(parent, {})
-            node[name] = value
-        return params
+        return nested(flat | dict(values or {}))
 
     def trial(
         self, values: Mapping[str, Any] | None = None, seed: int = 0, steps: int | None = None
     ) -> TrialSpec:
-        return TrialSpec.from_params(self.params(values, steps), held_out=self.held_out, seed=seed)
+        return TrialSpec.from_params(
+            self.params(values, steps),
+            held_out=self.held_out,
+            seed=seed,
+            select_before_penalty=self.select_before_penalty,
+            unlabeled=self.unlabeled,
+        )
 
     @property
     def grid(self) -> dict[str, Any]:
@@ -111,6 +149,18 @@ class Cell:
         return digest(self.id, seed, number, values)
 
 
+def nested(flat: Mapping[str, Any]) -> Params:
+    """Turn dotted keys into tables within tables."""
+    params: dict[str, Any] = {}
+    for key, value in flat.items():
+        *parents, name = key.split(".")
+        node = params
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = value
+    return params
+
+
 def _high(search: Search, steps: int) -> float:
     return int(search.high.share * steps) if isinstance(search.high, Steps) else search.high
 
@@ -119,4 +169,5 @@ def _describe(search: Search) -> dict[str, Any]:
     if search.choices is not None:
         return {"choices": list(search.choices)}
     high = f"{search.high.share} of steps" if isinstance(search.high, Steps) else search.high
-    return {"low": search.low, "high": high, "log": search.log}
+    scale = {"complement": True} if search.complement else {"log": search.log}
+    return {"low": search.low, "high": high} | scale

@@ -3,12 +3,12 @@
 import inspect
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from oodbench.plugin import registry
 from oodbench.plugin.protocol import Train
-from oodbench.plugin.settings import OnlyWith, Plugin, Search, Settings, Steps
+from oodbench.plugin.settings import SMALL_IMAGES, OnlyWith, Plugin, Search, Settings, Steps, Under
 
 
 class Described(NamedTuple):
@@ -17,9 +17,14 @@ class Described(NamedTuple):
     key: str
     default: str
     choices: str
-    searched: str
+    ranges: tuple[str, ...]
+    """As declared, and then under each regime or named space that changes it."""
     only_with: str
     meaning: str
+
+    @property
+    def searched(self) -> str:
+        return "; ".join(filter(None, self.ranges))
 
 
 def describe(name: str) -> str:
@@ -27,7 +32,7 @@ def describe(name: str) -> str:
         return "\n".join(_lines("train", Train))
     return "\n\n".join(
         "\n".join(_lines(f"{name} ({e.kind}, from {e.package})", registry.load(e.kind, name)))
-        for e in registry.find_any(name)
+        for e in registry.find_any(name, (*registry.KINDS, "search"))
     )
 
 
@@ -38,7 +43,7 @@ def settings_of(cls: type[Settings]) -> Iterator[Described]:
             key,
             "" if field.is_required() else _value(field.get_default(call_default_factory=True)),
             ", ".join(map(_value, choices)),
-            "; ".join(_range(m) for m in field.metadata if isinstance(m, Search)),
+            tuple(_ranges(field.metadata)),
             ", ".join(_value(m.values)[2:-2] for m in field.metadata if isinstance(m, OnlyWith)),
             field.description or "",
         )
@@ -59,6 +64,8 @@ def protocol_lines(cls: type[Any]) -> Iterator[str]:
         yield f"batch_size is {protocol.batch_per_domain} for each training domain"
     for name, defaults in protocol.defaults.items():
         yield f"{name} defaults to {_value(defaults)}"
+    for name, ranges in protocol.ranges.items():
+        yield from (f"{name} searches {key} from {_range(one)}" for key, one in ranges.items())
 
 
 def _lines(title: str, cls: type[Settings]) -> Iterator[str]:
@@ -66,23 +73,42 @@ def _lines(title: str, cls: type[Settings]) -> Iterator[str]:
     yield inspect.cleandoc(cls.__doc__ or "")
     yield "\nSettings" if cls.model_fields else "\nIt has no settings."
     for one in settings_of(cls):
-        notes = {"one of": one.choices, "searched:": one.searched, "only with": one.only_with}
+        notes = {"one of": one.choices, "searched:": one.ranges[0], "only with": one.only_with}
         head = f"  {one.key} = {one.default}" if one.default else f"  {one.key} (required)"
         yield head + "".join(f"  ({words} {text})" for words, text in notes.items() if text)
         if one.meaning:
             yield textwrap.indent(textwrap.fill(one.meaning, 90), " " * 6)
+        yield from (f"      - {line}" for line in one.ranges[1:])
     if lines := list(protocol_lines(cls)):
         yield "\nProtocol"
         yield from (f"  {line}" for line in lines)
 
 
-def _range(search: Search) -> str:
+def _ranges(metadata: list[Any]) -> Iterator[str]:
+    yield next((_range(marker) for marker in metadata if isinstance(marker, Search)), "")
+    for marker in (marker for marker in metadata if isinstance(marker, Under)):
+        when = " or ".join(marker.when)
+        when += f" on {_datasets(marker.on)}" if marker.on is not None else ""
+        when += f" but not on {_datasets(marker.but)}" if marker.but else ""
+        parts = [] if marker.search is ... else [_range(marker.search)]
+        parts += [] if marker.default is ... else [f"default {_value(marker.default)}"]
+        yield f"{when}: {', '.join(parts)}{' per domain' * marker.per_domain}"
+
+
+def _datasets(names: Collection[str]) -> str:
+    return "MNIST and digits" if names is SMALL_IMAGES else ", ".join(names)
+
+
+def _range(search: Search | None) -> str:
+    if search is None:
+        return "not searched"
     if search.choices is not None:
         return ", ".join(map(_value, search.choices))
     high = (
         f"{search.high.share:g} × steps" if isinstance(search.high, Steps) else f"{search.high:g}"
     )
-    return f"{search.low:g} to {high}{', log' if search.log else ''}"
+    scale = ", log" if search.log else ", log of 1 − x" if search.complement else ""
+    return f"{search.low:g} to {high}{scale}"
 
 
 def _value(value: Any) -> str:

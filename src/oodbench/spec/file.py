@@ -1,6 +1,7 @@
 """Reading a spec file, applying `--set`, and validating everything but plugins' settings."""
 
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -13,6 +14,8 @@ from oodbench.search import SearchSettings
 from oodbench.spec.compare import Compare
 from oodbench.util.errors import UserError, suggest
 from oodbench.util.tomlfile import read_toml, validate
+
+_UNSEEN = ("Cc", "Cs", "Zl", "Zp")  # control characters, stray surrogates and line breaks
 
 Entries = Annotated[list[dict[str, Any]], Field(min_length=1)]
 
@@ -37,12 +40,18 @@ class Spec(Settings):
     datasets: Entries
     optimizers: Entries = Field([{"name": "adam"}])
     algorithms: Entries = Field([{"name": "erm"}])
+    exclude: list[Annotated[dict[str, Any], Field(min_length=1)]] = Field([])
+    """Cells to leave out, each described by labels and grid values."""
 
     @field_validator("name")
     @classmethod
     def _name_is_one_folder(cls, name: str) -> str:
         if name.strip(". ") == "" or any(sign in name for sign in "/\\\0"):
             raise ValueError("it names a folder under runs/, so it cannot be a path")
+        if odd := [sign for sign in name if sign == "?" or unicodedata.category(sign) in _UNSEEN]:
+            raise ValueError(f"it names a folder, so give one without {odd[0]!r}")
+        if len(name.encode()) > 240:
+            raise ValueError("it names a folder, so it may have up to 240 bytes")
         return name
 
     @field_validator("seeds")

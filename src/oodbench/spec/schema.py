@@ -11,7 +11,7 @@ from typing import Any
 from oodbench.plugin import registry
 from oodbench.plugin.protocol import Train
 from oodbench.plugin.settings import Settings
-from oodbench.spec.entries import adapter, leaf_types
+from oodbench.spec.fields import adapter, leaf_types
 from oodbench.spec.file import Spec
 from oodbench.util.errors import UserError
 
@@ -27,15 +27,19 @@ def spec_schema() -> Schema:
     only = _list({"type": "string"}) | {"description": "Labels of the only ones to cross with."}
     domain = {"type": ["string", "integer"]}
     test = {"anyOf": [domain, _list({"anyOf": [domain, _list(domain)]})]}
+    definitions["train"] = _table(_settings(Train, definitions, searched=True))
+    definitions["SearchSettings"] = _search(definitions["SearchSettings"], definitions)
     own_keys: dict[str, Schema] = {
         "dataset": {
             "test": test | {"description": 'The held-out domain, a list of them, or "each".'},
             "model": _nested("model"),
-            "train": _table(_settings(Train, definitions, searched=True)),
+            "unlabeled": {"type": "boolean", "description": "Offer the held-out domain's inputs."},
+            "train": _reference("train"),
             "optimizers": only,
             "algorithms": only,
         },
-        "algorithm": {"optimizers": only},
+        "optimizer": {"train": _reference("train")},
+        "algorithm": {"train": _reference("train"), "optimizers": only},
     }
     for kind in registry.KINDS:
         names, cases = list(registry.catalogue().entries[kind]), []
@@ -62,6 +66,17 @@ def spec_schema() -> Schema:
             "definitions": definitions,
         }
     )
+
+
+def _search(common: Schema, definitions: Schema) -> Schema:
+    """Add the names of the installed searches, and the keys of any of them."""
+    keys: Schema = {}
+    for _, cls in _loadable("search"):
+        own = cls.model_json_schema(ref_template=_REFERENCE)
+        definitions |= own.get("$defs", {})
+        keys |= own["properties"]
+    common["properties"]["name"]["enum"] = registry.names("search")
+    return _table(keys | common["properties"])
 
 
 def _loadable(kind: str) -> Iterator[tuple[str, type[Settings]]]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from oodbench.search import FULL, RandomSearch, count_points
+from oodbench.search import FULL, Tuner, count_points
 from oodbench.spec import Cell, TrialSpec
 from oodbench.store.journal import FINISHED
 from oodbench.study.facts import Facts, is_reshaped
@@ -55,7 +55,7 @@ class Lane:
         self.finished = 0
         self.stopped = False
         self._lag = cell.search.lag()
-        self._search: RandomSearch | None = None
+        self._search: Tuner | None = None
         self._asked = 0
         self._next = 0
         self._failures = 0
@@ -82,7 +82,7 @@ class Lane:
     def propose(self) -> Trial | None:
         """Return the trial that `next_number` announced."""
         if self._search is None:
-            self._search = self.cell.search.start(self.space, self.seed)
+            self._search = self.cell.start_search(self.space, self.seed)
         # After a restart this replays every ask and tell, which restores the search's state.
         for number in range(self._asked, self._next + 1):
             if self._lag and number >= self._lag:
@@ -119,7 +119,7 @@ class Lane:
         """Return the share of its steps that a trial is expected to run."""
         return 1.0
 
-    def _tell(self, search: RandomSearch, trial: Trial) -> None:
+    def _tell(self, search: Tuner, trial: Trial) -> None:
         # A failure says nothing about the settings, so the search does not hear of it.
         if trial.status != "failed":
             search.tell(trial.values, self._cost(trial))

@@ -7,6 +7,7 @@ from oodbench.cluster.pool import Demand
 from oodbench.spec import Cell, Study
 from oodbench.study.facts import Facts, gather_facts
 from oodbench.study.lanes import Lane
+from oodbench.study.pruning import HyperbandLane
 
 
 def prepare_lanes(study: Study, raw: Path, say: Callable[[str], None]) -> list[Lane]:
@@ -16,9 +17,7 @@ def prepare_lanes(study: Study, raw: Path, say: Callable[[str], None]) -> list[L
 
 
 def _lane(cell: Cell, seed: int, facts: Facts) -> Lane:
-    if cell.search.name == "hyperband" and facts.space(cell):
-        from oodbench.study.pruning import HyperbandLane  # it imports SMAC
-
+    if cell.search.prunes and facts.space(cell):
         return HyperbandLane(cell, seed, facts)
     return Lane(cell, seed, facts)
 

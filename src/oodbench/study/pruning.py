@@ -2,8 +2,7 @@
 
 from collections import deque
 
-from oodbench.search import FULL, count_points
-from oodbench.search.hyperband import Hyperband, Request
+from oodbench.search import FULL, Pruner, Request, count_points
 from oodbench.spec import Cell
 from oodbench.study.facts import Facts
 from oodbench.study.lanes import Lane, Trial
@@ -17,7 +16,7 @@ class HyperbandLane(Lane):
         super().__init__(cell, seed, facts)
         if count_points(self.space) < float("inf"):
             raise UserError(f'{cell}: "hyperband" needs a range of reals. Use "smac" for choices.')
-        self._hyperband: Hyperband | None = None
+        self._hyperband: Pruner | None = None
         self._untold: deque[Request] = deque()
         self._in_flight: set[int] = set()
         self._failed: set[int] = set()
@@ -71,9 +70,8 @@ class HyperbandLane(Lane):
             spent[request.number] = request.rung / FULL
         return sum(spent.values()) / len(spent)
 
-    def _start(self) -> Hyperband:
-        search = self.cell.search
-        return Hyperband(self.space, self.seed, search.initial, search.surrogate)
+    def _start(self) -> Pruner:
+        return self.cell.start_pruning(self.space, self.seed)
 
     def _waiting(self) -> bool:
         full = len(self._untold) == self.cell.search.parallel
@@ -87,7 +85,7 @@ class HyperbandLane(Lane):
         known = str(request.rung) in trial.rungs or trial.status in ("done", "diverged")
         return None if known else trial
 
-    def _tell_oldest(self, search: Hyperband) -> None:
+    def _tell_oldest(self, search: Pruner) -> None:
         request = self._untold.popleft()
         if request.number >= self.budget:
             search.tell(request, None)

@@ -1,6 +1,6 @@
 """SAM, SOAP, Lion and Schedule-Free for oodbench."""
 
-from oodbench.hooks import hookimpl
+from oodbench.api import hookimpl
 
 
 @hookimpl

@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 
-from oodbench.api import Network, Optimizer, Search
+from oodbench.api import Network, Optimizer, Search, Under
 
 
 class Lion(Optimizer):
@@ -14,13 +14,18 @@ class Lion(Optimizer):
 
     adaptive: ClassVar[bool] = True
 
-    lr: Annotated[float, Field(gt=0), Search(1e-6, 3e-3, log=True)] = 1e-4
+    lr: Annotated[
+        float,
+        Field(gt=0),
+        Search(1e-5, 1e-2, log=True),
+        Under("fine-tuning", search=Search(1e-7, 1e-4, log=True), default=1e-5),
+    ] = 1e-4
     """η, the learning rate."""
     weight_decay: Annotated[float, Field(ge=0), Search(1e-3, 3, log=True)] = 0.0
     """λ: each step multiplies θ by 1 − ηλ."""
-    beta1: Annotated[float, Field(ge=0, lt=1), Search(0.8, 0.99)] = 0.9
+    beta1: Annotated[float, Field(ge=0, lt=1), Search(0.8, 0.99, complement=True)] = 0.9
     """β₁, the momentum's share against the gradient's, under the sign."""
-    beta2: Annotated[float, Field(ge=0, lt=1), Search(0.9, 0.999)] = 0.99
+    beta2: Annotated[float, Field(ge=0, lt=1), Search(0.9, 0.999, complement=True)] = 0.99
     """β₂, the decay of the momentum."""
 
     def build(self, net: Network) -> torch.optim.Optimizer:

@@ -12,7 +12,6 @@ from pydantic import Field
 from torch import Tensor
 
 from oodbench.api import Network, Optimizer, Search, State
-from oodbench.builtin.optimizers.plain import Momentum
 
 
 class SAM(Optimizer):
@@ -25,7 +24,7 @@ class SAM(Optimizer):
 
     rho: Annotated[float, Field(ge=0), Search(0.01, 0.5, log=True)] = 0.05
     """ρ, the distance to that point."""
-    base: Optimizer = Momentum()
+    base: Optimizer = Optimizer.named("momentum")
     """The optimizer that takes the step. Its own settings are searched too."""
 
     def build(self, net: Network) -> torch.optim.Optimizer:

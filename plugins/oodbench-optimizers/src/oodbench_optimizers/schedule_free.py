@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field, PositiveFloat
 
-from oodbench.api import Network, Optimizer, Search, State, Steps
+from oodbench.api import Network, Optimizer, Search, State, Steps, Under
 
 
 class ScheduleFree(Optimizer):
@@ -11,13 +11,18 @@ class ScheduleFree(Optimizer):
 
     adaptive: ClassVar[bool] = True
 
-    lr: Annotated[float, Field(gt=0), Search(1e-5, 3e-2, log=True)] = 2.5e-3
+    lr: Annotated[
+        float,
+        Field(gt=0),
+        Search(1e-4, 1e-1, log=True),
+        Under("fine-tuning", search=Search(3e-6, 3e-3, log=True), default=1e-4),
+    ] = 2.5e-3
     """η, the learning rate."""
     weight_decay: Annotated[float, Field(ge=0), Search(1e-4, 1, log=True)] = 0.0
     """λ, decoupled."""
-    beta1: Annotated[float, Field(gt=0, lt=1), Search(0.8, 0.98)] = 0.9
+    beta1: Annotated[float, Field(gt=0, lt=1), Search(0.8, 0.98, complement=True)] = 0.9
     """β₁: gradients are taken this share of the way from the iterate to its average."""
-    beta2: Annotated[float, Field(ge=0, lt=1), Search(0.9, 0.999)] = 0.999
+    beta2: Annotated[float, Field(ge=0, lt=1), Search(0.9, 0.999, complement=True)] = 0.999
     """β₂, the decay of the mean square."""
     eps: PositiveFloat = 1e-8
     """ε, added outside the root."""

@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from oodbench.api import Network, Optimizer, Search
+from oodbench.api import Network, Optimizer, Search, Under
 
 
 class SOAP(Optimizer):
@@ -11,13 +11,18 @@ class SOAP(Optimizer):
 
     adaptive: ClassVar[bool] = True
 
-    lr: Annotated[float, Field(gt=0), Search(1e-5, 1e-2, log=True)] = 3e-3
+    lr: Annotated[
+        float,
+        Field(gt=0),
+        Search(1e-4, 1e-1, log=True),
+        Under("fine-tuning", search=Search(1e-6, 1e-3, log=True), default=5e-5),
+    ] = 3e-3
     """η, the learning rate."""
     weight_decay: Annotated[float, Field(ge=0), Search(1e-4, 1, log=True)] = 0.01
     """λ: each step multiplies θ by 1 − ηλ."""
-    beta1: Annotated[float, Field(ge=0, lt=1), Search(0.8, 0.99)] = 0.95
+    beta1: Annotated[float, Field(ge=0, lt=1), Search(0.8, 0.99, complement=True)] = 0.95
     """β₁, the decay of the mean gradient."""
-    beta2: Annotated[float, Field(ge=0, lt=1), Search(0.9, 0.999)] = 0.95
+    beta2: Annotated[float, Field(ge=0, lt=1), Search(0.9, 0.999, complement=True)] = 0.95
     """β₂, the decay of the mean square and of the preconditioner."""
     eps: PositiveFloat = 1e-8
     """ε, added outside the root."""

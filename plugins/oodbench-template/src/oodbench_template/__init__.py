@@ -1,6 +1,6 @@
 """The hooks. They name classes without importing them, so that listing plugins stays instant."""
 
-from oodbench.hooks import hookimpl
+from oodbench.api import hookimpl
 
 
 @hookimpl

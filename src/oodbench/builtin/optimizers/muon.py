@@ -30,7 +30,7 @@ class Muon(Descent):
 
     weight_decay: DecoupledDecay = 0.01
     """λ: each step multiplies θ by 1 − ηλ."""
-    momentum: Annotated[float, Field(ge=0, lt=1), Search(0.8, 0.99)] = 0.95
+    momentum: Annotated[float, Field(ge=0, lt=1), Search(0.8, 0.99, complement=True)] = 0.95
     """γ, of Nesterov's momentum."""
     iterations: Annotated[int, Field(ge=1, le=100)] = 5
     """Newton-Schulz steps."""
@@ -46,15 +46,15 @@ class Muon(Descent):
 
 
 class _MuonAndAdamW(torch.optim.AdamW):
-    """Muon uses up the gradients of the last group, and AdamW takes those that are left."""
+    """Muon uses up the gradients of the groups that have `iterations`. AdamW takes the rest."""
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        group = self.param_groups[-1]
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                self._update(parameter, parameter.grad, group)
-                parameter.grad = None
+        for group in self.param_groups:
+            for parameter in group["params"] if "iterations" in group else ():
+                if parameter.grad is not None:
+                    self._update(parameter, parameter.grad, group)
+                    parameter.grad = None
         super().step()
         return loss
 

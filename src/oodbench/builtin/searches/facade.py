@@ -16,7 +16,7 @@ from smac.main.config_selector import ConfigSelector
 from smac.model.random_forest import RandomForest
 from smac.runhistory import StatusType
 
-from oodbench.search.space import Choices, Range, Space
+from oodbench.api.search import Choices, Range, Space, Values
 
 # Its warnings are about running out of new settings, which the searches handle.
 logging.getLogger("smac").setLevel(logging.ERROR)
@@ -70,12 +70,12 @@ def add_result(facade: Any, config: Configuration, cost: float | None, **key: An
     )
 
 
-def encode(facade: Any, space: Space, values: dict[str, Any]) -> Configuration:
+def encode(facade: Any, space: Space, values: Values) -> Configuration:
     encoded = {key: _encode(values[key], dimension) for key, dimension in space.items()}
     return Configuration(facade.scenario.configspace, encoded, origin="told")
 
 
-def decode(space: Space, config: Configuration) -> dict[str, Any]:
+def decode(space: Space, config: Configuration) -> Values:
     return {key: _decode(config[key], dimension) for key, dimension in space.items()}
 
 
@@ -118,17 +118,18 @@ def _hyperparameter(key: str, dimension: Range | Choices) -> Any:
     if isinstance(dimension, Choices):
         return Categorical(key, range(len(dimension.choices)))  # a choice may be a list or a table
     if dimension.integer:
-        return Integer(key, (int(dimension.low), int(dimension.high)), log=dimension.log)
+        ends = (int(dimension.low) // dimension.unit, int(dimension.high) // dimension.unit)
+        return Integer(key, ends, log=dimension.log)
     return Float(key, (0, 1))  # ConfigSpace would round a bound such as 1e-16 to 0
 
 
 def _encode(value: Any, dimension: Range | Choices) -> Any:
     if isinstance(dimension, Choices):
         return dimension.choices.index(value)
-    return value if dimension.integer else dimension.quantile(value)
+    return int(value) // dimension.unit if dimension.integer else dimension.quantile(value)
 
 
 def _decode(value: Any, dimension: Range | Choices) -> Any:
     if isinstance(dimension, Choices):
         return dimension.choices[int(value)]
-    return int(value) if dimension.integer else float(dimension.at(float(value)))
+    return int(value) * dimension.unit if dimension.integer else float(dimension.at(float(value)))
