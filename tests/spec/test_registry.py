@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from oodbench.cli import app
 from oodbench.plugin import registry, versions
+from oodbench.spec import TrialSpec
 from oodbench.spec.describe import describe
 from oodbench.util.errors import UserError
 
@@ -138,10 +139,11 @@ def test_a_package_installed_in_place_has_a_version_for_each_edit(install, tmp_p
         '{"dir_info": {"editable": true}}'
     )
     names = {"dataset": "sem", "model": "mlp", "optimizer": "sgd", "algorithm": "mine"}
-    seen = []
+    params = {kind: {"name": name} for kind, name in names.items()}
+    trial, seen = TrialSpec.from_params(params | {"train": {}}), []
     for _ in range(2):
         versions._installed.cache_clear()
-        seen.append(versions.editable({kind: {"name": name} for kind, name in names.items()}))
+        seen.append(versions.editable(trial.plugins))
         [module] = tmp_path.glob("*.py")
         module.write_text(module.read_text() + "# edited\n")
 
