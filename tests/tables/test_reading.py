@@ -1,4 +1,5 @@
 import csv
+from unittest import mock
 
 import numpy as np
 import openpyxl
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oodbench.api.tables import Layout, read_table, to_days, to_numbers
+from oodbench.data.tables import formats
 from oodbench.util.errors import UserError
 
 CLEAN = "name,score\nNA,0.5\nb,0.25\n"
@@ -254,3 +256,22 @@ def test_a_cell_merged_down_a_workbook_holds_for_each_of_its_rows(tmp_path):
     frame.set_index(["site", "visit"]).to_excel(tmp_path / "t.xlsx", merge_cells=True)
 
     assert read_table(tmp_path / "t.xlsx", ["site"]).site.tolist() == ["a", "a", "b"]
+
+
+@given(st.lists(st.text('a,"\n\r', max_size=9), min_size=1, max_size=12), st.integers(1, 30))
+def test_where_a_file_is_cut_into_chunks_changes_nothing(tmp_path_factory, texts, size):
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    with path.open("w", newline="") as file:
+        file.write('row,text\n2,12" wide\n')
+        csv.writer(file).writerows(enumerate(texts, start=3))
+    with mock.patch.object(formats, "_CHUNK_CHARACTERS", size):
+        frame = read_table(path, ["row", "text"])
+
+    assert frame.text.tolist() == ['12" wide', *texts]
+    assert frame.row.astype(int).tolist() == frame.index.tolist()
+
+
+def test_an_accountants_negatives_are_read_and_the_row_of_totals_is_not(tmp_path):
+    path = saved(tmp_path, 'name,sum\na,"($1,200.50)"\nb,3-\nc,$4\nTotal,"($1,199.50)"\n')
+
+    assert to_numbers(read_table(path)["sum"], path).tolist() == [-1200.5, -3, 4]

@@ -100,13 +100,13 @@ def test_parquet_reads_as_its_csv_does(tmp_path):
         assert rows_of(dataset).targets.tolist() == [0, 1, 1, 0]
 
 
-def test_text_stays_text_and_each_row_is_named_as_a_spreadsheet_numbers_it(tmp_path):
+def test_text_stays_text_and_rows_are_numbered_from_the_header(tmp_path):
     lines = [[text, "uv"[i % 2], "ab"[i // 3]] for i, text in enumerate(miniatures.AWKWARD)]
     miniatures.write_csv(tmp_path / "written.csv", [["Title"], ["x", "y", "site"], *lines])
     rows = rows_of(table(tmp_path, (tmp_path / "written.csv").read_bytes()))
 
     assert values_of(rows) == miniatures.AWKWARD
-    assert rows.columns["name"].tolist() == [3, 4, 5, 6, 7, 8]
+    assert rows.columns["name"].tolist() == [2, 3, 4, 5, 6, 7]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,9 @@ def test_text_stays_text_and_each_row_is_named_as_a_spreadsheet_numbers_it(tmp_p
         (["10", "2", "2.0", "-1"], {}, [2, 1, 1, 0]),
         (["caf\u00e9", "cafe\u0301", "tea"], {}, [0, 0, 1]),
         (["a", "A"], {"exact_names": True}, [1, 0]),
+        (["hot", "wet", "hot|wet"], {"exact_names": True}, [0, 2, 1]),
+        (["good", "very good", "bad", "very bad"], {}, [1, 3, 0, 2]),
+        (["wed, apart", "wed, together"], {}, [0, 1]),
         (["TRUE", "FALSE"], {}, [1, 0]),
         (["0.5", "2"], {}, [0.5, 2.0]),
         ([str(age) for age in range(30, 60)], {}, [float(age) for age in range(30, 60)]),
@@ -135,8 +138,11 @@ def test_targets_are_classes_or_amounts(tmp_path, targets, settings, expected):
 @pytest.mark.parametrize(
     ("targets", "message"),
     [
-        (["1.5", "2.5", "NA"], r'row 4, column "y".*"NA" is not a finite number'),
-        (["cat", "dog", ""], r'row 4, column "y".*is empty'),
+        (["1.5", "2.5", "high"], r'row 4, column "y".*"high" is not a finite number'),
+        (["hot", "wet", "hot|wet"], r'row 4, column "y".*holds several labels'),
+        (["a; b", "b; c", "a; c"], "holds several labels"),
+        (["['a']", "['b']", "['a', 'b']"], "holds several labels"),
+        (["0", "1", "0 1"], "holds several labels"),
         (["cat"], "every row has the same class"),
         (list(range(30)), "may be classes or amounts"),
         ([f"{n} mg" for n in range(30)], "write them as plain numbers"),
@@ -151,9 +157,7 @@ def test_a_doubtful_target_is_not_guessed_at(tmp_path, targets, message):
     ("text", "overrides", "message"),
     [
         (CLEAN.replace("2.5", "2.5 kg"), [], r'row 3, column "x": "2.5 kg"'),
-        (CLEAN.replace("2.5", ""), [], r'row 3, column "x": ""'),
         (CLEAN.replace("2.5", "1e300"), [], "too large"),
-        (CLEAN.replace("dog,NA", "dog,"), [], r'row 5, column "site".*is empty'),
         (CLEAN.replace("dog,NA", "dog,eu."), [], r'row 5, column "site": "eu." looks like "EU"'),
         (CLEAN.replace("NA", "EU"), [], "two or more"),
         (CLEAN, ["domain=sight"], 'no column "sight". Did you mean "site"'),
@@ -184,8 +188,8 @@ def test_a_regression_on_any_scale_works_and_its_weights_hold_the_training_rows_
 ):
     frame = houses()
     dataset = table(tmp_path, frame.to_csv(), inputs=("area", "share", "same"))
-    spec = f'{SPEC}inputs = ["area", "share", "same"]\nmodel = "linear"'
-    study = run_spec(tmp_path, spec, f"optimizers.0.name={optimizer}")
+    spec = f'{SPEC}inputs = ["area", "share", "same"]\nmodel = "linear"\ntrain.steps = 401'
+    study = run_spec(tmp_path, spec, f"optimizers.0.name={optimizer}", "optimizers.0.lr=0.02")
 
     best = query(study, "SELECT * FROM checkpoints ORDER BY val_score, step").iloc[0]
     assert best.ood_score < 1e-3 * frame.y.var()
@@ -205,10 +209,12 @@ def test_held_out_rows_change_nothing_that_is_trained(tmp_path):
     def weights(folder, frame):
         folder.mkdir()
         frame.to_csv(folder / "rows.csv")
-        study = run_spec(folder, f'{SPEC}inputs = ["area", "share"]\ntrain.steps = 20')
+        study = run_spec(folder, f'{SPEC}inputs = ["area", "share", "plan"]\ntrain.steps = 20')
         return next(study.rglob("weights.safetensors")).read_bytes()
 
-    frame, changed = houses(60), houses(60)
+    frame = houses(60).assign(plan=["m", "n"] * 30)
+    changed = frame.copy()
+    changed.loc[changed.site == "c", ["plan", "share"]] = ["z", np.nan]
     changed.loc[changed.site == "c", ["area", "y"]] *= 100
     assert weights(tmp_path / "one", frame) == weights(tmp_path / "two", changed)
 
@@ -227,13 +233,14 @@ def test_numbers_classify_with_the_defaults_and_groups_are_scored(tmp_path):
     frame = houses().assign(y=lambda f: np.where(f.y > 5e5, "dear", "cheap"), old="no")
     frame.loc[(frame.index % 2 == 0) & ((frame.site != "c") | (frame.y == "dear")), "old"] = "yes"
     frame.to_csv(tmp_path / "rows.csv")
-    study = run_spec(tmp_path, f'{SPEC}inputs = ["area", "share"]\ngroups = ["old", "y"]')
+    spec = f'{SPEC}inputs = ["area", "share"]\ngroups = ["old", "y"]\ntrain.steps = 201'
+    study = run_spec(tmp_path, spec)
 
     assert selected(study).ood_score > 0.95
     assert selected(study).val_score == selected(study).id_score
     empty = query(study, "SELECT split FROM splits WHERE size = 0 AND split LIKE 'c/in%'")
     assert empty.split.tolist() == ["c/in [group old=yes,y=cheap]"]
-    found = query(study, "SELECT metric, value FROM metrics WHERE split = 'c/in' AND step = 2000")
+    found = query(study, "SELECT metric, value FROM metrics WHERE split = 'c/in' AND step = 200")
     groups = found[found.metric.str.startswith("accuracy/")].value
     assert len(groups) == 3
     assert found.set_index("metric").value["worst_group_accuracy"] == groups.min() > 0.8

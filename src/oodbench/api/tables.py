@@ -10,7 +10,7 @@ from oodbench.data.tables.cells import (
     to_numbers,
 )
 from oodbench.data.tables.formats import Layout
-from oodbench.data.tables.header import find_column
+from oodbench.data.tables.header import column_names, find_column
 from oodbench.data.tables.reading import read_chunks, read_table
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Layout",
     "as_text",
     "cell_error",
+    "column_names",
     "find_column",
     "is_missing",
     "puts_day_first",

@@ -1,6 +1,8 @@
 """`oodbench init` and `oodbench schema`: what helps to write a spec."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +10,7 @@ import typer
 
 from oodbench.cli.options import PluginOption, load_plugin_files
 from oodbench.util.errors import UserError, suggest
+from oodbench.util.files import replacing
 
 app = typer.Typer()
 
@@ -23,22 +26,55 @@ def bundled_specs() -> dict[str, Path]:
 @app.command()
 def init(
     benchmark: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            help=f"One of: {', '.join(bundled_specs())}.",
+            help=f"One of: {', '.join(bundled_specs())}. Default: quickstart.",
             autocompletion=lambda: list(bundled_specs()),
         ),
-    ] = "quickstart",
+    ] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="PATH", help="Your own table, or folder of images."),
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The table's column to predict.")
+    ] = None,
+    domain: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The table's column of domains.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting of the data, as in time=date."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: NAME.toml, in this folder.")
+    ] = None,
 ) -> None:
-    """Write a bundled spec into the current folder."""
-    specs, name = bundled_specs(), benchmark.removesuffix(".toml")
-    if name not in specs:
+    """Write a bundled spec, or one for your own data."""
+    if benchmark if source else (target or domain or settings):
+        raise UserError("Give a bundled spec's name alone, or else --from with its options.")
+    specs, name = bundled_specs(), (benchmark or "quickstart").removesuffix(".toml")
+    if source is None and name not in specs:
         raise UserError(f'There is no bundled spec "{name}". {suggest(name, specs)}')
-    target = Path(specs[name].name)
-    if target.exists():
-        raise UserError(f"{target} already exists. Move it, or run this in another folder.")
-    target.write_bytes(specs[name].read_bytes())
-    print(f"Wrote {target}. To run it: oodbench run {target}")
+    if source:
+        name = re.sub(r"[^\w-]+", "-", source.resolve().name.split(".")[0]).strip("-") or "study"
+    spec = out or Path(f"{name}.toml")
+    if spec.exists():
+        raise UserError(f"{spec} already exists. Move it, or name another file with --out.")
+    if source:
+        from oodbench.cli.starter import starter_spec
+        from oodbench.spec.file import with_overrides
+
+        named = {key: value for key, value in (("target", target), ("domain", domain)) if value}
+        text, remarks = starter_spec(
+            source, named | with_overrides({}, settings or ()), spec.parent
+        )
+        print("\n".join(remarks))
+    else:
+        text = specs[name].read_text("utf-8")
+    with replacing(spec) as draft:
+        draft.write_text(text, "utf-8")
+    print(f"Wrote {spec}. To run it: oodbench run {shlex.quote(str(spec))}")
 
 
 @app.command()

@@ -8,6 +8,7 @@ def oodbench_models() -> dict[str, str]:
     targets = {
         "linear": "small:Linear",
         "mlp": "small:MLP",
+        "tabular": "tabular:Tabular",
         "convnet": "small:ConvNet",
         "timm": "vision:Timm",
         "transformers": "huggingface.model:Transformers",

@@ -19,6 +19,7 @@ _MISSING = (
 )
 _DECIMAL_COMMA = r"\s*[-+−]?(\d+,(\d{1,2}|\d{4,})|0,\d+)\s*%?"
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_OWED = r"^\((.*\d.*)\)$|^(.*\d)-$"  # as accounts write a negative amount
 _CURRENCY = "^([-+]?)[$€£¥][ \u00a0]?|[ \u00a0]?[$€£¥]$"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"\d{4}([-/.]\d\d?[-/.]\d\d?|-(0[1-9]|1[0-2]))"
@@ -152,7 +153,8 @@ def _parse(cells: pd.Series, path: Path, thousands: bool) -> NDArray[np.float64]
     text = cells.str.strip().mask(is_missing(cells))
     with suppress(pa.ArrowInvalid):
         return _plain(text)
-    text = text.fillna("").str.replace("−", "-").str.replace(_CURRENCY, r"\1", regex=True)
+    text = text.fillna("").str.replace("−", "-").str.replace(_OWED, r"-\1\2", regex=True)
+    text = text.str.replace(_CURRENCY, r"\1", regex=True)
     percent = text.str.endswith("%").to_numpy(bool)
     text = text.str.removesuffix("%").str.rstrip()
     point, comma = _with_mark(text, ".", ",", thousands), _with_mark(text, ",", ".", thousands)

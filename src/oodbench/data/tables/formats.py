@@ -27,7 +27,8 @@ TEXT = "string[pyarrow]"
 
 _SEPARATORS = "\t;|,"  # a comma comes last, as it may be a decimal mark
 _CHUNK_ROWS = 1 << 15
-_CHUNK_BYTES = 1 << 22  # a row of a CSV file must fit
+_CHUNK_CHARACTERS = 1 << 22
+_END = "\0end"
 _LARGEST_WORKBOOK = 2_000_000_000  # bytes, unpacked; it is read whole
 
 
@@ -151,45 +152,65 @@ def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
 
 
 def _blocks(path: Path, encoding: str, separator: str, header: Header) -> Chunks:
+    """Cut the text between rows for Arrow, whose own streaming reader can abort Python at exit."""
+    width, start, text = len(header.names), 1, ""
+    with _open_text(path, encoding) as file:
+        while more := file.read(max(_CHUNK_CHARACTERS, len(text))) + file.readline():
+            lines, quotes = [text, more], text.count('"') + more.count('"')
+            while quotes % 2 and len(lines) < _CHUNK_ROWS and (line := file.readline()):
+                lines.append(line)
+                quotes += line.count('"')
+            text = "".join(lines)
+            table, uneven = _parse(text, separator, width)
+            count = len(table) + len(uneven)
+            if not len(table) or table[0][-1].as_py() != _END:
+                continue  # the cut fell within a quoted cell
+            for row in uneven:
+                number = start + row.number - 1
+                if number > header.row and row.text.strip(f'{separator} \t"\x1a'):
+                    raise UserError(
+                        f"{path}, row {number}: {row.actual_columns} cells where there are {width} "
+                        f'columns: "{row.text[:80]}". Complete or remove the row, and put quotes '
+                        f"around any cell that holds {separator!r}."
+                    )
+            numbers = np.delete(start + np.arange(count), [row.number - 1 for row in uneven])
+            chunk = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+            yield chunk.set_axis(numbers).set_axis(header.names, axis=1)[:-1].loc[header.row + 1 :]
+            start, text = start + count - 1, ""
+    if text:
+        raise UserError(
+            f"{path}, row {start + count - 1}: a quote is never closed, and takes in the rows that "
+            "follow. Close it, or remove it."
+        )
+
+
+def _parse(text: str, separator: str, width: int) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
+    """Return the rows of this width, and the others. A row of `_END` is added after them all."""
     uneven: list[pyarrow.csv.InvalidRow] = []
-    skipped: list[int] = []
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        skipped.append(row.number)
-        if not uneven and row.number > header.row and row.text.strip(f'{separator} \t"\x1a'):
-            uneven.append(row)
+        uneven.append(row)
         return "skip"
 
-    keys = [str(position) for position in range(len(header.names))]
-    # Arrow skips a UTF-8 byte-order mark itself, and numbers bad rows only on one thread.
-    reading = pyarrow.csv.ReadOptions(
-        column_names=keys,
-        encoding=encoding.removesuffix("-sig"),
-        use_threads=False,
-        block_size=_CHUNK_BYTES,
+    ending = "" if text.endswith(("\n", "\r")) else "\n"
+    data = f"{text}{ending}{_END}{separator * (width - 1)}\n".encode()
+    keys = [str(position) for position in range(width)]
+    # A copy that Arrow owns, as its threads may let go of it while Python exits.
+    buffer = pa.allocate_buffer(len(data))
+    memoryview(buffer).cast("B")[:] = data
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(buffer),
+        # Arrow numbers uneven rows only on one thread.
+        pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
     )
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=separator,
-        newlines_in_values=True,
-        ignore_empty_lines=False,
-        invalid_row_handler=set_aside,
-    )
-    texts = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
-    read = 0
-    with pyarrow.csv.open_csv(pa.input_stream(path), reading, parsing, texts) as batches:
-        for batch in batches:
-            if uneven:
-                break
-            counts = np.arange(read + 1, (read := read + len(batch)) + 1)
-            numbers = counts + np.searchsorted(skipped - np.arange(len(skipped)), counts, "right")
-            chunk = batch.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
-            yield chunk.set_axis(numbers).set_axis(header.names, axis=1).loc[header.row + 1 :]
-    for row in uneven:
-        raise UserError(
-            f"{path}, row {row.number}: {row.actual_columns} cells where there are {len(keys)} "
-            f'columns: "{row.text[:80]}". Complete or remove the row, and put quotes around any '
-            f"cell that holds {separator!r}."
-        )
+    return table, uneven
 
 
 def _text(cell: object) -> str:

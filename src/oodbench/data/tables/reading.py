@@ -1,6 +1,7 @@
 """Reading CSV, TSV, JSON Lines, Parquet and workbooks as people save them."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from zipfile import BadZipFile
@@ -18,6 +19,7 @@ from oodbench.data.tables.header import find_column as find_column
 from oodbench.util.errors import UserError, one_line
 
 _PLAIN = Layout()
+_TOTALS = r"\s*(grand )?totals?:?[\W\d]*"
 
 
 def read_table(
@@ -50,10 +52,11 @@ def read_chunks(
             chunk = chunk.set_axis(names, axis=1).drop(columns="", errors="ignore")
             if chunk.empty:
                 continue
-            if read is formats.delimited:
+            if chunk.attrs.get("separator") == "\t":
                 _refuse_swallowed_rows(chunk, path, len(names))
-                commas = has_decimal_commas(chunk) if commas is None else commas
-            chunk.attrs |= {"format": read.__name__, "decimal_commas": (commas := bool(commas))}
+            if commas is None:
+                commas = read is formats.delimited and has_decimal_commas(chunk)
+            chunk.attrs |= {"format": read.__name__, "width": len(names), "decimal_commas": commas}
             yield chunk
     except (
         UnicodeError,
@@ -86,15 +89,13 @@ def _unreadable(path: Path, error: Exception, layout: Layout) -> UserError:
             f'{path} is not {layout.encoding or "UTF-8"} text. Save it as "CSV UTF-8", or give a '
             'table dataset its `encoding`, such as "cp1252" for a file from Windows.'
         )
-    if "straddl" in str(error):
-        return UserError(f"{path} has a row of over 4 MB. Look for a quote that is never closed.")
     if isinstance(error, CalamineError | BadZipFile):
         return UserError(f"{path} is an archive, or a damaged workbook: {one_line(error)}")
     return UserError(f"{path} cannot be read as a table: {one_line(error)}")
 
 
 def _without_filler(chunk: pd.DataFrame) -> pd.DataFrame:
-    """Drop empty rows, and the header where it comes again, as it does in joined files."""
+    """Drop empty rows, the header where joined files repeat it, and a closing row of totals."""
     for filler in ([""] * chunk.shape[1], chunk.columns):
         alike = chunk.index
         for (_, cells), text in zip(chunk.items(), filler, strict=True):
@@ -102,24 +103,20 @@ def _without_filler(chunk: pd.DataFrame) -> pd.DataFrame:
             if alike.empty:
                 break
         chunk = chunk.drop(index=alike) if len(alike) else chunk
+    if len(chunk) > 2 and re.fullmatch(_TOTALS, " ".join(chunk.iloc[-1]), re.IGNORECASE):
+        first = chunk.iloc[:, [bool(cell.strip()) for cell in chunk.iloc[-1]].index(True)]
+        return chunk[:-1] if (first == first.iloc[-1]).sum() == 1 else chunk
     return chunk
 
 
 def _refuse_swallowed_rows(chunk: pd.DataFrame, path: Path, width: int) -> None:
-    """A stray quote runs on to the next one, or to the file's end.
-
-    TSV is often written without quoting. In CSV, where texts hold commas, only the end is certain.
-    """
-    separator = chunk.attrs["separator"]
-    for _, column in (chunk if separator == "\t" else chunk.iloc[-1:, -1:]).items():
-        cells = column[column.str.contains(separator, regex=False)]
-        for row, cell in cells.items():
-            breaks = cell.strip().count("\n")
-            runs_on = separator == "\t" or breaks > 1 or cell.endswith("\n")
-            if runs_on and cell.count(separator) == (width - 1) * breaks:
-                raise cell_error(
-                    path,
-                    cells.loc[[row]],
-                    "starts with a quote, which takes in the rows that follow. "
-                    "Save the table as CSV, or with its quotes doubled inside quoted cells.",
-                )
+    """A TSV file is often written without quoting, and a stray quote then runs on to the next."""
+    for _, column in chunk.items():
+        cells = column[column.str.contains("\t", regex=False)]
+        if len(joined := cells[cells.str.count("\t") == (width - 1) * cells.str.count("\n")]):
+            raise cell_error(
+                path,
+                joined,
+                "starts with a quote, which takes in the rows that follow. "
+                "Save the table as CSV, or with its quotes doubled inside quoted cells.",
+            )

@@ -1,6 +1,7 @@
-"""What a table's columns hold: names, numbers, texts or the paths of images."""
+"""What an input column holds, and its cells as the numbers that a network is given."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,139 +12,171 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oodbench.api import UserError
-from oodbench.builtin.datasets.image_folder import ImageFolder
-from oodbench.data.tables.reading import cell_error, to_numbers
-from oodbench.util.errors import respelling
+from oodbench.api.images import ALL_EXTENSIONS
+from oodbench.api.tables import (
+    DATE,
+    as_text,
+    cell_error,
+    is_missing,
+    puts_day_first,
+    to_days,
+    to_numbers,
+)
+from oodbench.builtin.datasets.table.settings import TableSettings, listed
+from oodbench.builtin.datasets.table.sheets import Sheets
 
-Kind = Literal["images", "text", "numbers"]
-Problem = Literal["classification", "regression"]
+Kind = Literal["number", "boolean", "date", "category", "text", "image"]
 
-_LOOKS_NUMERIC = r"[-+−(]?[$€£]?\s*[\d.,'’\s]*\d[.,]?(?:[eE][-+]?\d+)?\s*[%$€£)]?"
-_WHOLE = r"-?(?:0|[1-9]\d*)(?:[.,]0{1,2})?"
-_TRUTH = {"true": "1", "false": "0"}
-_FEW_CLASSES = 20
-_ALL_COMBINATIONS_UP_TO = 64
+TRUTH = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
+UNSEEN = -1
 
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """A column of names, such as classes or domains."""
-
-    names: tuple[str, ...]
-    """Whole numbers in their own order, and anything else in that of strings."""
-    codes: NDArray
-    """[rows]: positions in `names`."""
-
-
-def as_text(column: pd.Series, path: Path) -> pd.Series:
-    """Return the cells as text. A null in a Parquet file is empty text."""
-    if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "bytes"):
-        raise UserError(
-            f'{path}: column "{column.name}" holds lists, records or bytes. '
-            "Give each number a column, and each image a path."
-        )
-    return column.astype("string[pyarrow]").fillna("")
+_DIGITS = "(?:\\d{1,3}(?:[ ,.'’\u00a0\u202f]\\d{3})+|\\d+)(?:[.,]\\d*)?|[.,]\\d+"
+_NUMBER = f"[-+−(]?[$€£¥]? ?-?(?:{_DIGITS})(?:[eE][-+]?\\d+)?[ \u00a0]?[-%$€£¥)]?"
+_WORD = "[^\\s\u0e00-\u0e7f\u3040-\u9fff]+|[\u0e00-\u0e7f\u3040-\u9fff]{1,2}"
+_ALSO_NAMES = ("none", "unknown", "missing", "-", "--")
+_FEW = 20  # distinct values
 
 
-def read_labels(column: pd.Series, path: Path, exact: bool) -> Labels:
-    """Unless names are `exact`, refuse two that look like spellings of one."""
-    cells = _filled(column, path).str.normalize("NFC")
-    whole = bool(cells.str.fullmatch(_WHOLE).all())
-    if whole:  # "2019.0" is how pandas saves 2019
-        cells = cells.str.replace(r"[.,]0+$", "", regex=True)
-    if not exact:
-        _refuse_respellings(cells, path)
-    names = sorted(cells.unique(), key=int if whole else str)
-    return Labels(tuple(names), pd.Index(names).get_indexer(cells))
+@dataclass(frozen=True)
+class Column:
+    """All that is needed to read a column, in this file or a new one."""
+
+    name: str
+    kind: Kind
+    categories: Sequence[str] = ()
+    """A category is given to the network as its position here."""
+    unit: str = ""
+    """What follows each number, such as "kg"."""
+    day_first: bool | None = None
+
+    def read(self, sheets: Sheets) -> NDArray[np.float64]:
+        """Return [rows], with NaN where a cell has no value. Dates are days since 1970."""
+        if self.kind == "category":
+            return self._positions(sheets.text(self.name))
+        if self.kind == "date":
+            return sheets.read(self.name, lambda cells, path: to_days(cells, path, self.day_first))
+        return sheets.read(self.name, self._truths if self.kind == "boolean" else self._numbers)
+
+    def _positions(self, cells: pd.Series) -> NDArray[np.float64]:
+        codes, names = pd.factorize(cells)
+        known = {_folded(name): position for position, name in enumerate(self.categories)}
+        exact = {name: position for position, name in enumerate(self.categories)}
+        found = np.array([exact.get(n, known.get(_folded(n), UNSEEN)) for n in names], float)
+        return np.where(is_nameless(pd.Series(names)) & (found == UNSEEN), np.nan, found)[codes]
+
+    def _truths(self, column: pd.Series, path: Path) -> NDArray[np.float64]:
+        cells = as_text(column, path).str.strip().str.lower().str.removesuffix(".0")
+        values = cells.map(TRUTH).to_numpy(float, na_value=np.nan)
+        if (odd := np.isnan(values) & ~is_missing(cells)).any():
+            raise cell_error(path, column[odd], f"is not true or false. {self._advice()}")
+        return values
+
+    def _numbers(self, column: pd.Series, path: Path) -> NDArray[np.float64]:
+        if self.unit:
+            column = as_text(column, path).str.strip().str.removesuffix(self.unit)
+        try:
+            return read_numbers(column, path)
+        except UserError as error:
+            raise UserError(f"{error} {self._advice()}") from None
+
+    def _advice(self) -> str:
+        return f'If it means no value, add it to `missing`; or add "{self.name}" to `categories`.'
 
 
-def read_groups(frame: pd.DataFrame, columns: Sequence[str], path: Path, exact: bool) -> Labels:
-    """Return the columns' combinations: all if they are few, so that one with no rows is seen."""
-    parts = [read_labels(frame[column], path, exact) for column in columns]
-    rows = pd.MultiIndex.from_arrays([part.codes for part in parts])
-    sizes = [len(part.names) for part in parts]
-    few = np.prod(sizes, dtype=float) <= _ALL_COMBINATIONS_UP_TO
-    groups = pd.MultiIndex.from_product(map(range, sizes)) if few else rows.unique().sort_values()
-    names = tuple(
-        ",".join(f"{c}={part.names[i]}" for c, part, i in zip(columns, parts, codes, strict=True))
-        for codes in groups
-    )
-    return Labels(names, groups.get_indexer(rows))
-
-
-def read_numbers(column: pd.Series, path: Path) -> NDArray[np.float32]:
-    if not pd.api.types.is_numeric_dtype(column):
-        column = as_text(column, path)
-        if (truth := column.str.strip().str.lower()).isin(_TRUTH).all():
-            column = truth.map(_TRUTH)
-    numbers = to_numbers(column, path)
+def read_numbers(column: pd.Series, path: Path) -> NDArray[np.float64]:
+    numbers = to_numbers(column, path, allow_missing=True)
     if (huge := np.abs(numbers) > np.finfo(np.float32).max).any():
         raise cell_error(path, column[huge], "is too large to compute with.")
-    return numbers.astype(np.float32)
+    return numbers
 
 
-def read_paths(column: pd.Series, path: Path) -> NDArray:
+def read_matrix(sheets: Sheets, columns: Sequence[Column]) -> NDArray[np.float32]:
+    """Return [rows, columns]."""
+    matrix = np.empty((len(sheets), len(columns)), np.float32)
+    for position, column in enumerate(columns):
+        matrix[:, position] = column.read(sheets)
+    return matrix
+
+
+def read_paths(sheets: Sheets, name: str) -> NDArray:
     """Return file names, with those written on Windows in this system's form."""
-    return _filled(column, path).str.replace("\\", "/").to_numpy(object)
-
-
-def guess_kind(frame: pd.DataFrame, inputs: Sequence[str], path: Path, root: Path) -> Kind:
-    if len(inputs) > 1:
-        return "numbers"
-    cells = as_text(frame[inputs[0]], path).str.strip()
-    cells = cells[cells != ""]
-    if cells.empty:
-        raise UserError(f'{path}: column "{inputs[0]}" is empty. Name another in `inputs`.')
-    # A file of another type is then refused, and its name never taken for a text to learn from.
-    first_is_file = os.path.isfile(root / cells.iloc[0])  # noqa: PTH113 (any text must do)
-    if first_is_file or cells.str.lower().str.endswith(ImageFolder.extensions).mean() > 0.5:
-        return "images"
-    return "numbers" if _mostly_numbers(cells) else "text"
-
-
-def guess_problem(column: pd.Series, path: Path) -> Problem:
-    if not _mostly_numbers(cells := _filled(column, path)):
-        if (kinds := cells.nunique()) > max(_FEW_CLASSES, len(cells) / 3):
-            raise UserError(
-                f'{path}: column "{column.name}" has {kinds:,} values in {len(cells):,} rows, such '
-                f'as "{cells.iloc[0][:80]}". If they are amounts, write them as plain numbers. '
-                'If they are classes, set problem = "classification".'
-            )
-        return "classification"
-    advice = 'Set problem = "classification" or "regression".'
-    try:
-        values = np.unique(to_numbers(column, path))
-    except UserError as error:
-        raise UserError(f"{error} If these are the names of classes: {advice}") from None
-    if (values % 1).any():
-        return "regression"
-    if len(values) <= _FEW_CLASSES:
-        return "classification"
-    if values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1:
-        raise UserError(
-            f'{path}: column "{column.name}" holds every whole number from {values[0]:g} to '
-            f"{values[-1]:g}, which may be classes or amounts. {advice}"
-        )
-    return "regression"
-
-
-def _filled(column: pd.Series, path: Path) -> pd.Series:
-    cells = as_text(column, path).str.strip()
+    cells = sheets.text(name)
     if (empty := cells == "").any():
-        raise cell_error(path, cells[empty], "is empty. Fill it in or remove the row.")
-    return cells
+        raise sheets.error(name, empty, "is empty. Name an image, or remove the row.")
+    return cells.str.replace("\\", "/").to_numpy(object)
 
 
-def _refuse_respellings(cells: pd.Series, path: Path) -> None:
-    """Taken apart, "North" could be held out while "NORTH" is trained on."""
-    if pair := respelling(cells.value_counts().index):
-        complaint = f'looks like "{pair[1]}". Spell them alike, or else set exact_names = true.'
-        raise cell_error(path, cells[cells == pair[0]], complaint)
+def describe(sheets: Sheets, name: str, kind: Kind, table: TableSettings) -> Column:
+    """Return a column of this kind, with what its cells say of how they are written."""
+    if kind == "category":
+        names = pd.Series(sheets.text(name).unique())
+        names = names[names != "" if table.exact_names else ~is_nameless(names)].sort_values()
+        if not table.exact_names:
+            names = names[~names.map(_folded).duplicated()]
+        return Column(name, kind, tuple(names))
+    if kind == "date":
+        said = sheets.read(name, lambda c, p: np.array([_day_first(c, p, table.day_first)]))
+        return Column(name, kind, day_first=next((s for s in said.tolist() if s is not None), None))
+    return Column(name, kind, unit=_unit(values(sheets.sample, name)) if kind == "number" else "")
 
 
-def _mostly_numbers(cells: pd.Series) -> bool:
-    """A few stray cells among numbers are mistakes to be named, and do not make a column text."""
-    return bool(
-        cells.str.replace(r"[\xa0\x{202f}]", "", regex=True).str.fullmatch(_LOOKS_NUMERIC).mean()
-        > 0.5
-    )
+def guess_kind(sample: Sheets, name: str, table: TableSettings) -> Kind:
+    """A few stray cells among numbers or dates are mistakes to be named, and change no kind."""
+    cells = values(sample, name)
+    if name in listed(table.categories) or cells.empty:
+        return "category"
+    numeric = looks_numeric(cells)
+    if not numeric.all() and cells.str.lower().isin(TRUTH).all():
+        return "boolean"
+    if cells.str.fullmatch(DATE).mean() > 0.5:
+        return "date"
+    if numeric.mean() > 0.5:
+        strays = cells[~numeric]
+        # Levels such as 0, 1, 2 and "3+", or codes such as 250.1 and "V57".
+        levels = cells.nunique() <= _FEW and len(strays) >= 5
+        codes = strays[strays.str.match("[A-Za-z].*\\d")].nunique() >= 5
+        return "category" if levels or codes else "number"
+    if _unit(cells):
+        return "number"
+    # A file of another type is then refused, and its name never taken for a text to learn from.
+    is_file = os.path.isfile(table.image_root() / cells.iloc[0])  # noqa: PTH113 (any text must do)
+    if is_file or cells.str.lower().str.endswith(ALL_EXTENSIONS).mean() > 0.5:
+        return "image"
+    return "text" if words(cells) >= 3 and cells.nunique() > len(cells) / 2 > 5 else "category"
+
+
+def values(sheets: Sheets, name: str) -> pd.Series:
+    """Return the cells that have one."""
+    cells = sheets.text(name)
+    return cells[~is_missing(cells)]
+
+
+def looks_numeric(cells: pd.Series) -> pd.Series:
+    return cells.str.fullmatch(_NUMBER)
+
+
+def words(cells: pd.Series) -> float:
+    """Return the mean length in words. In scripts without spaces, two characters count as one."""
+    return float(cells[:1000].str.count(_WORD).mean()) if len(cells) else 0.0
+
+
+def is_nameless(cells: pd.Series) -> NDArray[np.bool_]:
+    """Tell which cells have no value, where a word such as "none" may well be a name."""
+    return is_missing(cells) & ~cells.str.lower().isin(_ALSO_NAMES).to_numpy(bool)
+
+
+def _day_first(column: pd.Series, path: Path, stated: bool | None) -> bool | None:
+    return puts_day_first(as_text(column, path), path, stated)
+
+
+def _unit(cells: pd.Series) -> str:
+    """Return the word that follows every number, in a column with too many to be categories."""
+    if cells.nunique() <= _FEW or looks_numeric(cells[:1]).all():
+        return ""
+    units = cells.str.replace(f"^-?(?:{_DIGITS}) ?", "", regex=True)
+    alike = units.nunique() == 1 and units.iloc[0] != cells.iloc[0]
+    return units.iloc[0] if alike and not units.iloc[0].startswith(("-", "_", ":")) else ""
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())

@@ -9,21 +9,8 @@ from torch import Tensor, nn
 
 from oodbench.api import Classification, Network, Regression, Rows
 from oodbench.builtin.datasets.groups import Grouped
-
-
-class _Standardize(nn.Module):
-    mean: Tensor
-    gain: Tensor
-
-    def __init__(self, x: Tensor) -> None:
-        super().__init__()
-        std, mean = torch.std_mean(x.double(), dim=0, correction=0)
-        self.register_buffer("mean", mean.float())
-        # Nothing can be learnt of a column that never varies, so it must not sway a test row.
-        self.register_buffer("gain", torch.where(x.amax(0) > x.amin(0), 1 / std, 0).float())
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) * self.gain
+from oodbench.builtin.datasets.table.columns import Kind
+from oodbench.builtin.datasets.table.encoding import Encoder, Encoding
 
 
 class _Restore(nn.Module):
@@ -40,23 +27,35 @@ class _Restore(nn.Module):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Standardized(Grouped):
-    """Standardises numeric inputs by the training rows, inside the network and so its weights."""
+class TableTask(Grouped):
+    """Encodes raw values inside the network, and so in its weights.
+
+    Once it is fitted, `shape` is that of an encoded row, which is what a model is built for.
+    """
+
+    kinds: tuple[Kind, ...] = ()
+    """Of the input columns, unless those are texts or images."""
+    encoding: Encoding | None = None
+
+    def fitted(self, train: Rows) -> Self:
+        if not self.kinds:
+            return self
+        encoding = Encoding.fit(train.inputs.read(train.index).numpy(), self.kinds)
+        return replace(self, encoding=encoding, shape=(encoding.width,))
 
     def adapt(self, net: Network, train: Rows) -> Network:
-        if self.modality != "vector":
-            return net
-        x = train.inputs.read(train.index)
-        return Network(nn.Sequential(_Standardize(x), net.features), net.head)
+        if self.encoding:
+            net.features = nn.Sequential(Encoder(self.encoding), net.features)
+        return net
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableClassification(_Standardized, Classification):
+class TableClassification(TableTask, Classification):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableRegression(_Standardized, Regression):
+class TableRegression(TableTask, Regression):
     """Predicts and scores in the target's own units, and trains on its standardised error.
 
     A learning rate or a penalty's weight then means the same for prices as for proportions.
@@ -67,11 +66,12 @@ class TableRegression(_Standardized, Regression):
 
     def fitted(self, train: Rows) -> Self:
         targets = train.targets.astype(np.float64)
-        return replace(self, mean=float(targets.mean()), std=float(targets.std()) or 1.0)
+        mean, std = float(targets.mean()), float(targets.std()) or 1.0
+        return replace(super().fitted(train), mean=mean, std=std)
 
     def adapt(self, net: Network, train: Rows) -> Network:
-        net = super().adapt(net, train)
-        return Network(net.features, nn.Sequential(net.head, _Restore(self.mean, self.std)))
+        net.head = nn.Sequential(net.head, _Restore(self.mean, self.std))
+        return super().adapt(net, train)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return super().losses(self._standard(outputs), self._standard(targets))

@@ -1,0 +1,108 @@
+"""The rows of one or more files, end to end. Each file keeps its own way of writing values."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from oodbench.api import UserError
+from oodbench.api.tables import as_text, cell_error, find_column
+
+_SAMPLE = 10_000  # rows
+
+
+@dataclass(frozen=True, eq=False)
+class Sheets:
+    paths: Sequence[Path]
+    frames: Sequence[pd.DataFrame]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.frames))
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.paths))
+
+    def __getitem__(self, mask: NDArray) -> Self:
+        parts = zip(self.frames, self.by_file(mask), strict=True)
+        return replace(self, frames=[frame[part] for frame, part in parts])
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the first file."""
+        return list(self.frames[0].columns)
+
+    @property
+    def plain_columns(self) -> list[str]:
+        """Those that every file has, and that hold neither lists, records nor bytes."""
+        plain = []
+        for name in self.columns:
+            with suppress(UserError):
+                self.sample.text(name)
+                plain.append(name)
+        return plain
+
+    @property
+    def file(self) -> NDArray:
+        """[rows]: positions in `paths`."""
+        return np.repeat(np.arange(len(self.frames)), [len(frame) for frame in self.frames])
+
+    @cached_property
+    def sample(self) -> Self:
+        """Enough rows to tell what a column holds."""
+        if len(self) <= 2 * _SAMPLE:
+            return self
+        return self[np.random.default_rng(0).random(len(self)) < _SAMPLE / len(self)]
+
+    def without(self, spellings: Sequence[str]) -> Self:
+        """Return these rows, with every cell that is spelt so made empty."""
+        numbers = pd.to_numeric(pd.Series(spellings), errors="coerce").dropna()
+
+        def blanked(column: pd.Series) -> pd.Series:
+            if pd.api.types.is_string_dtype(column):
+                return column.mask(column.str.strip().isin(spellings), "")
+            return column.mask(column.isin(numbers)) if column.dtype.kind in "iuf" else column
+
+        if not spellings:
+            return self
+        frames = [f.assign(**{name: blanked(c) for name, c in f.items()}) for f in self.frames]
+        return replace(self, frames=frames)
+
+    def text(self, name: str, strip: bool = True) -> pd.Series:
+        parts = [as_text(column, path) for column, path in self._parts(name)]
+        cells = pd.concat(parts, ignore_index=True)
+        return cells.str.strip() if strip else cells
+
+    def read(self, name: str, parse: Callable[[pd.Series, Path], NDArray]) -> NDArray:
+        return np.concatenate([parse(*part) for part in self._parts(name) if len(part[0])])
+
+    def error(self, name: str, mask: NDArray | pd.Series, complaint: str) -> UserError:
+        """Return an error that names the first of these cells."""
+        pairs = zip(self._parts(name), self.by_file(np.asarray(mask, bool)), strict=True)
+        return next(cell_error(path, c[part], complaint) for (c, path), part in pairs if part.any())
+
+    def place(self, mask: NDArray) -> str:
+        """Name the first of these rows."""
+        parts = zip(self.paths, self.frames, self.by_file(mask), strict=True)
+        return next(
+            f"row {f.index[part][0]} of {path.name}" for path, f, part in parts if part.any()
+        )
+
+    def _parts(self, name: str) -> list[tuple[pd.Series, Path]]:
+        parts = []
+        for path, frame in zip(self.paths, self.frames, strict=True):
+            if not (found := find_column(frame.columns, name)):
+                raise UserError(
+                    f'{path} has no column "{name}", which {self.paths[0].name} has. '
+                    "Add it to `ignore`."
+                )
+            parts.append((frame[found], path))
+        return parts
+
+    def by_file(self, values: NDArray) -> list[NDArray]:
+        return np.split(values, np.cumsum([len(frame) for frame in self.frames])[:-1])
