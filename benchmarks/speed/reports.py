@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from oodbench.report.catalog import PLOTS, TABLES
+from oodbench.plugin import registry
 from oodbench.store import DATABASE, insert, writing
 
 DATASETS, SEEDS, TRIALS, CHECKPOINTS = 4, 5, 100, 50
@@ -30,7 +30,7 @@ SPACE = {
     "optimizer.eps": {"low": 1e-8, "high": 1e-3, "log": True},
 }
 # Four domains in two parts each, and three metrics: 24 rows a checkpoint, as on PACS.
-NEED_OTHER_STUDIES = ("sem", "ei-dynamics", "regrouping")
+NEED_OTHER_STUDIES = ("sem", "notes", "ei-dynamics", "regrouping")
 SPLITS = """
 SELECT cell_id, seed, domain || '/' || part AS split, domain, 2000 AS size, 0.2 AS majority,
        CASE WHEN domain = 'a' THEN if(part = 'in', 'test', 'oracle')
@@ -42,6 +42,12 @@ METRICS = """
 SELECT trial_id, stage, step, split, metric, 0.2 + id_score * random() / 2 AS value
 FROM scores, (SELECT DISTINCT split FROM splits),
      unnest(['accuracy', 'loss', 'top_share']) m(metric)
+"""
+PREDICTIONS = """
+SELECT trial_id, step, 'a/in' AS split, "row", "row" % 7 AS target,
+       (hash(trial_id, "row") % 2)::INTEGER AS score, ("row" + 1 - score) % 7 AS prediction
+FROM (SELECT DISTINCT ON (cell_id, seed) trial_id, step FROM scores JOIN trials USING (trial_id)
+      ORDER BY cell_id, seed, val_score DESC), range(2000) rows("row")
 """
 
 
@@ -55,6 +61,7 @@ def build(folder: Path) -> None:
             cell
             | {"position": len(cells), "held_out": ["a"], "search": "smac", "classes": 7}
             | {"adaptive": optimizer in OPTIMIZERS[3:], "space": json.dumps(SPACE)}
+            | dict.fromkeys(["val_metric", "id_metric", "ood_metric"], "accuracy")
         )
         for seed, number in product(range(SEEDS), range(TRIALS)):
             params = {
@@ -90,9 +97,12 @@ def build(folder: Path) -> None:
     with writing(folder) as connection:
         insert(connection, "cells", cells)
         insert(connection, "trials", trials)
-        insert(connection, "scores", scores.assign(val_score=scores.id_score))
+        halves = [f"{score}_score_{half}" for score in ("val", "id") for half in "ab"]
+        copies = dict.fromkeys(["val_score", *halves], scores.id_score)
+        insert(connection, "scores", scores.assign(**copies))
         connection.execute(f"INSERT INTO splits BY NAME {SPLITS}")
         connection.execute(f"INSERT INTO metrics BY NAME {METRICS}")
+        connection.execute(f"INSERT INTO predictions BY NAME {PREDICTIONS}")
 
 
 def measure(folder: Path, arguments: list[str]) -> None:
@@ -114,9 +124,10 @@ def main(folder: Path) -> None:
         # In another process: Linux counts a parent's peak memory into its children's.
         subprocess.run([sys.executable, __file__, "--build", str(folder)], check=True)
     print(f"{'report':24} wall s  CPU s     MB")
-    for option, names in (("--table", TABLES), ("--plot", PLOTS)):
-        for name in (name for name in names if name not in NEED_OTHER_STUDIES):
-            measure(folder, [option, name])
+    for kind in ("table", "plot"):
+        for name in (name for name in registry.names(kind) if name not in NEED_OTHER_STUDIES):
+            measure(folder, [f"--{kind}", name])
+    measure(folder, ["--table", "ranking", "--metric", "loss"])
     measure(folder, ["early-stopping"])
     measure(folder, [])
 

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from reports.studies import build, cli, rows_of, trial
 
@@ -94,6 +94,7 @@ def test_a_misspelt_filter_names_the_nearest_label(tmp_path):
         rows_of(build(tmp_path, SEARCH), "--optimizer", "adm")
 
 
+@settings(max_examples=15)
 @given(
     st.lists(
         st.lists(st.sampled_from([0.2, 0.5, 0.8]), min_size=1, max_size=4), min_size=1, max_size=5

@@ -1,8 +1,13 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from reports.studies import build, cli, rows_of, sound_trials, trial
+from reports.studies import OPTIMIZERS, build, cli, rows_of, sound_trials, trial
+
+from oodbench.analysis.soundness import search
+from oodbench.report.view import Options, View
+from oodbench.store.results import load_results
 
 SOUND = sound_trials(penalty_from=20)
 
@@ -93,6 +98,35 @@ def test_a_winner_that_lies_at_an_edge_by_chance_is_no_flaw(tmp_path):
     assert "range-edge" not in failed(build(tmp_path, trials))
 
 
+def test_searches_whose_scores_are_all_luck_rarely_fail_a_check(tmp_path):
+    cells = [trial([0, 0], [0, 0], optimizer=o, seed=s) for o in OPTIMIZERS for s in range(3)]
+    results, random = load_results(build(tmp_path, cells * 12)), np.random.default_rng(0)
+    failures = 0
+    for _ in range(20):
+        rates = 1e-5 * 1e4 ** random.random(len(results.trials))
+        trials = results.trials.assign(params=[json.dumps({"optimizer": {"lr": r}}) for r in rates])
+        scores = random.normal(0.8, 0.03, len(results.checkpoints))
+        checkpoints = results.checkpoints.assign(val_score=scores)
+        view = View.of(replace(results, trials=trials, checkpoints=checkpoints), Options())
+        checks = (search.coverage, search.range_edge, search.still_improving)
+        failures += any(check(view).flaws for check in checks)
+
+    assert failures <= 1
+
+
+def test_a_search_that_moved_past_its_range_is_judged_where_it_got_to(tmp_path):
+    span = {"low": 1e-5, "high": 1e-3, "log": True, "floor": 1e-9, "ceiling": 100}
+    trials = changed(lambda t, n: {"lr": 0.0} if n == 3 else {})  # a default off the scale
+
+    assert not failed(build(tmp_path, trials, space=json.dumps({"optimizer.lr": span})))
+
+
+def test_a_cell_with_nothing_to_search_is_not_short_of_budget(tmp_path):
+    fixed = [trial(0.9, 0.7, optimizer="sgd", seed=seed, cell={"space": "{}"}) for seed in range(3)]
+
+    assert not failed(build(tmp_path, SOUND + fixed))
+
+
 def test_the_headline_flags_a_winner_that_predicts_one_class(tmp_path):
     study = build(tmp_path, [trial(0.12, 0.12, top_share=1.0)])
 
@@ -100,13 +134,20 @@ def test_the_headline_flags_a_winner_that_predicts_one_class(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ood", "steps", "verdict"), [(0.85, 5001, "pass"), (0.7, 5001, "fail"), (0.7, 200, "skip")]
+    ("ood", "settings", "verdict"),
+    [
+        (0.85, {}, "pass"),
+        (0.7, {}, "fail"),
+        (0.7, {"train.steps": 200}, "skip"),
+        (0.7, {"model.frozen": True}, "skip"),
+        (0.7, {"dataset.image_size": 64}, "skip"),
+    ],
 )
-def test_published_results_judge_only_the_same_protocol(tmp_path, ood, steps, verdict):
+def test_published_results_judge_only_the_same_protocol(tmp_path, ood, settings, verdict):
     place = {"dataset": "pacs", "test_domain": "art_painting"}
     # The later checkpoint would match in every case, but the id rule does not select it.
     trials = [trial([0.95, 0.9], [ood, 0.847], seed=seed, **place) for seed in range(3)]
-    definition = json.dumps({"model.arch": "resnet50.tv_in1k", "train.steps": steps})
+    definition = json.dumps({"model.arch": "resnet50.tv_in1k", "train.steps": 5001} | settings)
     row = rows_of(build(tmp_path, trials, definition=definition), "soundness", "--select", "last")[
         -1
     ]

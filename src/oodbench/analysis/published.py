@@ -28,6 +28,28 @@ _SCORES: dict[tuple[str, ...], tuple[tuple[float, float], ...]] = {
     ("domainnet", "clip", "clipart"): ((58.1, 0.3), (48.5, 2.8), (47.2, 0.5), (59.2, 0.1)),
 }
 _STEPS = 5001
+# The protocol's value of each setting that moves a result. A study may not record them all.
+_PROTOCOL: dict[str, tuple[object, ...]] = {
+    "dataset.image_size": (224,),
+    "dataset.augment": (True,),
+    "dataset.holdout": (0.2,),
+    "dataset.label_noise": (0.25,),
+    "model.frozen": (False,),
+    "model.batch_norm": ("frozen", "folded"),
+    "model.hidden": (0,),
+    "model.lora": (0, None),
+    "model.width": (64,),
+    "train.augment": ("auto", "domainbed"),
+    "train.average": ("none",),
+    "train.balance": (True,),
+    "train.clip": (0,),
+    "train.envs_per_batch": (0,),
+    "train.head_lr": (1,),
+    "train.l2": (0,),
+    "train.layer_decay": (1,),
+    "train.schedule": ("constant",),
+    "train.warmup": (0,),
+}
 
 
 class Published(NamedTuple):
@@ -38,7 +60,7 @@ class Published(NamedTuple):
 def beside_published(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
     """Return the cells that DomainBed also reports. `unlike` names how their protocol differs.
 
-    `winners` must be selected by the `id` rule, as the published results were.
+    `winners` must be selected by the `id` rule from every step, as the published results were.
     """
     rows = []
     for cell_id, scores in winners.groupby("cell_id", sort=False).ood_score:
@@ -80,6 +102,15 @@ def _differences(cell: pd.Series, splits: pd.DataFrame) -> Iterator[str]:
         yield f"not its {expected}"
     if (steps := definition.get("train.steps")) != _STEPS:
         yield f"{steps} steps, not {_STEPS}" if isinstance(steps, int) else f"not {_STEPS} steps"
+    for key, allowed in _PROTOCOL.items():
+        if definition.get(key, allowed[0]) not in allowed:
+            yield f"another {key}"
+    batch = definition.get("train.batch_size")
+    domains = splits.split[splits.role == "train"].nunique()
+    if batch == "full" or (isinstance(batch, int) and domains and not 8 <= batch / domains <= 512):
+        yield "another train.batch_size"
+    if cell.unlabeled:
+        yield "unlabeled test inputs"
     stated = splits.dropna(subset=["size", "published"])
     if (stated["size"] != stated.published).any():
         yield "other data sizes"

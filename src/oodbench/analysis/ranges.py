@@ -23,18 +23,36 @@ def tried(results: Results) -> Iterator[tuple[str, str, Mapping[str, Any], pd.Se
 
 
 def position(values: ArrayLike, span: Mapping[str, Any]) -> NDArray[np.float64]:
-    """Return where values lie from 0 (low) to 1 (high), on the scale that was searched."""
-    scale = np.log if span.get("log") else np.asarray
-    low, high = scale(span["low"]), scale(span["high"])
-    return (scale(np.asarray(values, float)) - low) / (high - low)
+    """Return where values lie from 0 (low) to 1 (high), on the scale that was searched.
+
+    A value that is not on that scale, such as a weight decay of 0, is infinitely far out.
+    """
+    numbers = np.append([span["low"], span["high"]], np.asarray(values, float))
+    with np.errstate(divide="ignore"):
+        if span.get("complement"):
+            numbers = -np.log(1 - numbers)
+        elif span.get("log"):
+            numbers = np.log(numbers)
+    return (numbers[2:] - numbers[0]) / (numbers[1] - numbers[0])
+
+
+def reached(values: ArrayLike, span: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `span` with its ends as far out as a search that could move them has gone."""
+    values = np.asarray(values)[np.isfinite(position(values, span))]
+    floor, ceiling = (
+        span[end] if span.get(limit) is None else span[limit]
+        for end, limit in (("low", "floor"), ("high", "ceiling"))
+    )
+    ends = np.clip([span["low"], span["high"], *values], floor, ceiling)
+    return {**span, "low": ends.min(), "high": ends.max()}
 
 
 def widest_gap(values: ArrayLike, span: Mapping[str, Any]) -> tuple[float, float, float]:
     """Return the widest untried stretch as a share of the range, then its two ends."""
-    marks = np.unique([span["low"], *np.asarray(values, float), span["high"]])
+    marks = np.unique([span["low"], *np.clip(values, span["low"], span["high"]), span["high"]])
     gaps = np.diff(position(marks, span))
-    if (marks == marks.round()).all() and np.asarray(values).dtype.kind == "i":
-        gaps[np.diff(marks) == 1] = 0  # no integer lies between
+    if np.asarray(values).dtype.kind == "i":
+        gaps[np.diff(marks) <= span.get("unit", 1)] = 0  # no value that it can take lies between
     widest = gaps.argmax()
     return gaps[widest], marks[widest], marks[widest + 1]
 
@@ -48,6 +66,8 @@ def histograms(results: Results, key: str, bins: int = 12) -> pd.DataFrame:
     for panel, part in groups(trials.dropna(subset="value"), PANEL):
         spaces = results.cells.space[part.cell_id.unique()]
         spans = [space[key] for space in spaces if "low" in space.get(key, ())]
+        if any(span.get("log") for span in spans) and part.value.max() > 0:
+            part = part[part.value > 0]  # a default of 0 has no place on the axis
         ends = [*part.value, *(span[end] for span in spans for end in ("low", "high"))]
         low, high = min(ends), max(ends)
         log = low > 0 and (any(span.get("log") for span in spans) if spans else high > 20 * low)

@@ -1,5 +1,6 @@
 """Selection rules: which checkpoint stands for a trial, and which trial for a search."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -80,6 +81,8 @@ def choose_checkpoints(results: Results, rule: Rule, any_step: bool = False) -> 
         merit[blind] = -trials.number.to_numpy()[trial[blind]]
     first_step = trials.penalty_from.fillna(0).to_numpy(int) * ~cells.select_before_penalty
     counts = any_step | (checkpoints.step.to_numpy() >= first_step.to_numpy()[trial])
+    if not results.imported:  # as the engine does; the soundness checks flag such a winner
+        counts |= last
     usable = np.flatnonzero(np.isfinite(merit) & counts & (last if rule.last_only else True))
     rows = pd.Series(merit[usable], usable).groupby(trial[usable]).idxmax().to_numpy(int)
     chosen = checkpoints.iloc[rows].assign(merit=merit[rows]).set_index("trial")
@@ -155,6 +158,17 @@ def planned_seeds(results: Results) -> dict[str, list[int]]:
         cell: sorted({*(seeds if np.ndim(seeds) else ()), *tried.get(cell, ())})
         for cell, seeds in results.cells.seeds.items()
     }
+
+
+def whole_space(results: Results) -> pd.Series:
+    """Return the trials after which each cell has nothing left to try: often infinity."""
+    sizes = [
+        math.prod(
+            len(span["choices"]) if "choices" in span else math.inf for span in spans.values()
+        )
+        for spans in results.cells.space
+    ]
+    return pd.Series(math.inf if results.imported else sizes, results.cells.index, float)
 
 
 def above_chance(points: pd.DataFrame, threshold: float | None = None) -> pd.DataFrame:

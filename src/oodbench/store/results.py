@@ -1,6 +1,7 @@
 """A study's results in memory, as the analyses read them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -44,8 +45,13 @@ FROM scores JOIN done USING (trial_id, stage) ORDER BY trial, step
 """
 # Another metric on the splits that each score averages, or NULL if one of them lacks it.
 _RESCORED = """
-SELECT trial, step, score, sum(value * weight) AS value
-FROM metrics JOIN done USING (trial_id, stage) JOIN parts USING (trial, split)
+WITH needed AS (
+    SELECT trial_id, stage, trial, score, measured AS split,
+           count(*) OVER (PARTITION BY trial, score) AS splits
+    FROM done JOIN (SELECT DISTINCT cell_id, seed, score, measured FROM parts) USING (cell_id, seed)
+)
+SELECT trial, step, score, avg(value) AS value
+FROM metrics JOIN needed USING (trial_id, stage, split)
 WHERE metric = ? GROUP BY trial, step, score, splits HAVING count(value) = splits
 """
 # For each trial and each other domain, the run that holds out both: NULL if it is not there.
@@ -106,20 +112,21 @@ class Results:
 
     @cached_property
     def score_parts(self) -> pd.DataFrame:
-        """The splits behind each search's `score` "id" or "ood", with `size` and `weight`."""
-        rows = []
-        by_search = self.splits[~self.splits["size"].eq(0).fillna(False)]
-        for (cell, seed), splits in by_search.groupby(["cell_id", "seed"]).indices.items():
-            named = self.cells.score_splits[cell]
-            found = by_search.iloc[splits][["split", "role", "size"]].to_numpy()
-            for score, role in (("id", "val"), ("ood", "test")):
-                own = [s for s in found if (s[0] in named[score] if named else s[1] == role)]
-                counts = [size if score in named.get("pooled", ()) else 1 for *_, size in own]
-                rows += [
-                    (cell, seed, score, split, size, count / sum(counts), len(own))
-                    for (split, _, size), count in zip(own, counts, strict=True)
-                ]
-        columns = ["cell_id", "seed", "score", "split", "size", "weight", "splits"]
+        """The splits behind each search's `score` "id" or "ood", with their `size` and `weight`.
+
+        `measured` is the split under which `metrics` has them: their pool's, if they are pooled.
+        """
+        searches = defaultdict(list)
+        for split in self.splits.itertuples():
+            if pd.isna(split.size) or split.size:
+                searches[split.cell_id, split.seed].append(split)
+        rows = [
+            (cell, seed, score, *part)
+            for (cell, seed), splits in searches.items()
+            for score, role in (("id", "val"), ("ood", "test"))
+            for part in _parts(splits, self.cells.score_splits[cell].get(score), role)
+        ]
+        columns = ["cell_id", "seed", "score", "split", "size", "weight", "measured"]
         return pd.DataFrame(rows, columns=columns).astype({"size": "Float64", "seed": int})
 
     @cached_property
@@ -177,11 +184,17 @@ class Results:
         if changed.empty:
             return self
         done = _done(self.trials[self.trials.cell_id.isin(changed)])
-        parts = self.trials.loc[done.trial, ["cell_id", "seed"]].reset_index(names="trial")
-        parts = parts.merge(self.score_parts)[["trial", "score", "split", "weight", "splits"]]
-        found = self.query(_RESCORED, [metric], done=done, parts=parts) if len(parts) else parts
+        done, parts = done.join(self.trials[["cell_id", "seed"]]), self.score_parts
+        found = (
+            self.query(_RESCORED, [metric], done=done, parts=parts)
+            if len(done) and len(parts)
+            else parts[:0]
+        )
         if found.empty and len(changed) == len(self.cells):
-            names = self.query("SELECT DISTINCT metric FROM metrics ORDER BY 1").metric
+            names = self.query(
+                "SELECT DISTINCT metric FROM metrics WHERE split IN ? ORDER BY 1",
+                [parts.measured.unique().tolist() or [""]],
+            ).metric
             raise UserError(
                 f'No test or validation split has the metric "{metric}". '
                 + suggest(metric, names[names != metric])
@@ -223,13 +236,9 @@ def load_results(folder: Path, filters: Mapping[str, Sequence[str]] | None = Non
         optimizers = cells.optimizer.unique().tolist()
         cells = _filtered(cells.assign(position=range(len(cells))), filters or {})
         cells["test_higher_is_better"] = cells.higher_is_better  # whatever metric is shown
-        for column in ("space", "definition", "grid", "score_splits"):
+        for column in ("space", "definition", "grid", "score_splits", "class_names"):
             cells[column] = [_parsed(text) for text in cells[column]]
-        cells["class_names"] = [
-            _parsed(text) or []
-            for text in cells.get("class_names", cells.space.map(lambda _: None))
-        ]
-        # Cells that differ in a grid over the dataset's own settings are scored on other data.
+            # Cells that differ in a grid over the dataset's own settings are scored on other data.
         cells["data_point"] = [
             json.dumps({key: value for key, value in grid.items() if key.startswith("dataset.")})
             for grid in cells.grid
@@ -251,6 +260,21 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def _parts(
+    splits: Sequence[Any], names: Sequence[str] | None, role: str
+) -> Iterator[tuple[str, int, float, str]]:
+    """Yield the splits that a score averages. A study that names none used all of the `role`."""
+    of_role = [split for split in splits if split.role == role]
+    names = [split.split for split in of_role] if names is None else names
+    by_name = {split.split: [split] for split in splits}
+    for name in names:
+        pool = by_name.get(name) or [s for s in splits if f"+{s.split}+" in f"+{name}+"]
+        pool = pool or of_role * (name == f"all {role}")
+        for split in pool:
+            share = split.size / sum(member.size for member in pool) if pool[1:] else 1
+            yield split.split, split.size, share / len(names), name
 
 
 def _parsed(text: object) -> Any:

@@ -23,8 +23,8 @@ def seeds(study: Evidence) -> Outcome:
     return Outcome(
         flaws,
         f"Every cell has at least {found.min()} seeds.",
-        f"Use at least {MIN_SEEDS} seeds, and five to detect a difference: add them to `seeds` "
-        "and run the study again.",
+        f"Use at least {MIN_SEEDS} seeds, and five to detect a difference: add them to `seeds`, "
+        "or set compare.max_seeds, and run the study again.",
     )
 
 
@@ -99,14 +99,12 @@ def data_sizes(study: Evidence) -> Outcome:
 
 
 def published(study: Evidence) -> Outcome:
-    chosen = study.winners
-    if study.rule.name != "id":
-        chosen = winners(choose_checkpoints(study.results, RULES["id"]))
+    chosen = winners(choose_checkpoints(study.results, RULES["id"], any_step=True))
     table = beside_published(study.results, chosen)
     if table.empty:
         return skipped("No cell matches a published DomainBed result that oodbench knows.")
     table["text"] = [
-        f"{study.names[row.cell_id]}: {100 * row.ood_score:.1f} by the id rule, against "
+        f"{study.names[row.cell_id]}: {100 * row.ood_score:.1f} by its rule, against "
         f"DomainBed's {100 * row.published:.1f} ± {100 * row.published_se:.1f}"
         + (f" ({row.unlike})" if row.unlike else "")
         for row in table.itertuples()

@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 
 from oodbench.analysis.labels import count
+from oodbench.analysis.selection import is_accuracy
 from oodbench.analysis.soundness.evidence import Evidence, Outcome, skipped
 
 MAX_LOST = 0.25  # of a cell's trials
 MAX_AT_CHANCE = 0.5  # of a cell's trials
 CHANCE_MARGIN = 0.02  # accuracy
 CONSTANT = 0.99  # of the predictions on a split
+OTHER_ROWS = 10  # outside a split's commonest class, for that to show a collapse
 
 
 def diverged(study: Evidence) -> Outcome:
@@ -29,8 +31,11 @@ def diverged(study: Evidence) -> Outcome:
 def chance_level(study: Evidence) -> Outcome:
     points, splits = study.points, study.results.splits
     majority = splits[splits.role == "val"].groupby("cell_id").majority.mean()
-    chance = np.fmax(1 / points.classes.astype(float), points.cell_id.map(majority).astype(float))
-    known = points.higher_is_better & chance.notna() & points.id_score.notna()
+    metric = points.cell_id.map(study.results.cells.id_metric).fillna("accuracy")
+    commonest = points.cell_id.map(majority).astype(float).where(metric == "accuracy")
+    chance = np.fmax(1 / points.classes.astype(float), commonest)
+    known = is_accuracy(points, "id_") & ~metric.isin(["auroc", "macro_f1"])
+    known &= chance.notna() & points.id_score.notna()
     if not known.any():
         return skipped("The study has no ID accuracies with a known number of classes.")
     # Where one class is nearly everything, two points above it is a real gain.
@@ -67,8 +72,15 @@ def constant_predictor(study: Evidence) -> Outcome:
     )
     if shares.empty:
         return skipped("The study does not record which classes its winners predict.")
-    # A split that really holds one class is rightly predicted as one.
-    constant = shares[(shares.value >= CONSTANT) & ~(shares.majority >= 1)]
+    # A split of nearly one class is rightly predicted as one, and a tiny one may be by chance.
+    others = 1 - shares.majority.fillna(0)
+    telling = (1 - shares.value <= others / 10) & (
+        others * shares["size"].fillna(1e9) >= OTHER_ROWS
+    )
+    # No model can predict a class that training lacks.
+    notes = study.results.notes
+    unseen = shares.cell_id.isin(notes.cell_id[notes.kind == "unseen-classes"])
+    constant = shares[(shares.value >= CONSTANT) & telling & ~(unseen & (shares.role == "test"))]
     constant = constant.sort_values("role", kind="stable").drop_duplicates("trial_id")
     return Outcome(
         [
@@ -78,7 +90,7 @@ def constant_predictor(study: Evidence) -> Outcome:
             + f" (its OOD score is {row.ood_score:.1%})"
             for row in constant.itertuples()
         ],
-        f"No winner gives one class more than {shares.value.max():.0%} of a split.",
+        "No winner gives nearly every row of a split to one class, where the rows have several.",
         "Such a score measures the class balance, not generalisation. Report it as a collapse, "
         "and search lower learning rates or penalty weights.",
     )
@@ -95,6 +107,6 @@ def penalty(study: Evidence) -> Outcome:
             for row in penalised[penalised.step < penalised.penalty_from].itertuples()
         ],
         f"All {count(len(penalised), 'penalised winner')} trained under the full penalty.",
-        "These results are close to ERM under another name. End the range of `anneal` earlier, "
-        "or report them with `--select last`.",
+        "These results are close to ERM under another name. End `anneal` before the last step, "
+        'and leave out search.space = "domainbed", which selects from every step.',
     )

@@ -1,28 +1,32 @@
 """Was every cell tuned widely enough, for long enough, and as much as its rivals?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
 from oodbench.analysis.labels import count, groups
-from oodbench.analysis.ranges import position, tried, widest_gap
-from oodbench.analysis.selection import planned_seeds, searches, take, unvalidated
+from oodbench.analysis.ranges import position, reached, tried, widest_gap
+from oodbench.analysis.selection import planned_seeds, searches, take, unvalidated, whole_space
 from oodbench.analysis.soundness.evidence import Evidence, Outcome, skipped
-from oodbench.analysis.statistics import spearman
+from oodbench.analysis.statistics import ALPHA, spearman
 from oodbench.store.journal import FINISHED
+from oodbench.store.results import SHARE
 
 MAX_GAP = 0.5  # of a range
+ENOUGH_TRIALS = 10  # of a cell, to cover a range
 EDGE = 0.1  # of a range
 MIN_BUDGET = 0.9  # of the largest on the same dataset and domain
-LATE_GAIN = 0.01  # accuracy
-LATE_GAIN_RELATIVE = 0.05  # of an error
+GAIN = 0.01  # that matters, in a share such as accuracy
+RELATIVE_GAIN = 0.05  # of any other score
 
 _NO_RANGES = skipped("The study records no searched ranges with finished trials.")
 
 
 def coverage(study: Evidence) -> Outcome:
-    flaws, shares = [], []
+    flaws, shares, ranges = [], [], study.results.cells.space.map(len).sum()
     for cell, key, span, values in tried(study.results):
         share = 0.0
         if "choices" in span:
@@ -31,7 +35,9 @@ def coverage(study: Evidence) -> Outcome:
                 flaws.append(f"{study.names[cell]}: {key} never took {', '.join(untried)}")
         else:
             share, low, high = widest_gap(values, span)
-            if share > MAX_GAP:
+            # Among many ranges, enough random draws still leave a wide gap in one by chance.
+            luck = (len(values) + 1) * (1 - share) ** len(values) * ranges > ALPHA
+            if share > MAX_GAP and not (luck and len(values) >= ENOUGH_TRIALS):
                 flaws.append(
                     f"{study.names[cell]}: no trial has {key} between {low:.3g} and {high:.3g}, "
                     f"{share:.0%} of its range"
@@ -47,37 +53,51 @@ def coverage(study: Evidence) -> Outcome:
 
 
 def range_edge(study: Evidence) -> Outcome:
-    """One winner in five lies near an edge by chance, so the scores must also point that way."""
-    flaws, ranges, near = [], 0, 0
+    """Winners lie near some edge by chance, so the scores must also rise there, and by enough."""
     winners = study.winners.groupby("cell_id").groups
-    merit = study.points.merit[~unvalidated(study.results)[study.points.index]]
-    for cell, key, span, values in tried(study.results):
-        values = values[values.index.isin(merit.index)]
-        best = values[values.index.isin(winners.get(cell, []))]
-        if "choices" in span or best.empty:
-            continue
-        ranges += 1
+    points = study.points[~unvalidated(study.results)[study.points.index]]
+    ranges = [
+        (cell, key, reached(values, span), values[values.index.isin(points.index)])
+        for cell, key, span, values in tried(study.results)
+        if "choices" not in span and values.index.isin(points.index).any()
+    ]
+    flaws, near = [], 0
+    for cell, key, span, values in ranges:
+        place = pd.Series(position(values, span), values.index)
+        best, trials = place.index.isin(winners[cell]), points.loc[values.index]
         for end, side in (("low", -1), ("high", 1)):
-            at_edge = side * (position(best, span) - 0.5) >= 0.5 - EDGE
-            if _is_limit(span, end, values.dtype.kind == "i") or at_edge.mean() < 0.5:
+            at_edge = np.isfinite(place) & (side * (place - 0.5) >= 0.5 - EDGE)
+            if _is_limit(span, end, values.dtype.kind == "i") or at_edge[best].mean() < 0.5:
                 continue
             near += 1
-            _, trend, _ = spearman(side * values.astype(float), merit[values.index], alpha=0.02)
-            if trend > 0 or (at_edge.all() and len(best) >= 3):
+            _, trend, _ = spearman(side * place, trials.merit, alpha=ALPHA / len(ranges))
+            agree = special.bdtrc(at_edge[best].sum() - 1, best.sum(), at_edge.mean())
+            inside = trials.merit.mask(at_edge).groupby(trials.seed).max()
+            gain = _gain(study, cell, inside, trials.merit.groupby(trials.seed).max()).median()
+            if (trend > 0 or agree < ALPHA / 2 / len(ranges)) and gain > 1:
                 flaws.append(
-                    f"{study.names[cell]}: {key} wins at {np.median(best[at_edge]):.3g}, by the "
-                    f"{end} end ({span[end]:.3g}), in {at_edge.sum()} of {count(len(best), 'seed')}"
+                    f"{study.names[cell]}: {key} wins at {values[best & at_edge].median():.3g}, by "
+                    f"the {end} end ({span[end]:.3g}), in {at_edge[best].sum()} of "
+                    f"{count(best.sum(), 'seed')}"
                 )
     if not ranges:
         return _NO_RANGES
     return Outcome(
         flaws,
-        f"In {near} of {count(ranges, 'range')} the winner is near an end, and in none do the "
+        f"In {near} of {count(len(ranges), 'range')} the winner is near an end, and in none do the "
         "scores clearly rise towards it."
         if near
-        else f"The winners lie inside their {count(ranges, 'range')}.",
-        "Widen the range on that side: the best setting may lie beyond it.",
+        else f"The winners lie inside their {count(len(ranges), 'range')}.",
+        "The best setting may lie beyond that end. Widen a range that you wrote; for a default "
+        "one, raise search.trials, and the search moves on.",
     )
+
+
+def _gain(study: Evidence, cell: str, before: Any, after: Any) -> Any:
+    """Return a rise in merit, where 1 is the least that matters."""
+    if study.results.cells.val_unit[cell] == SHARE:
+        return (after - before) / GAIN
+    return (after - before) / np.maximum(np.abs(before), 1e-12) / RELATIVE_GAIN
 
 
 def _is_limit(span: Mapping[str, Any], end: str, integer: bool) -> bool:
@@ -90,7 +110,7 @@ def _is_limit(span: Mapping[str, Any], end: str, integer: bool) -> bool:
 def equal_budgets(study: Evidence) -> Outcome:
     results, flaws, compared = study.results, [], []
     spent = results.trials[results.trials.status.isin(FINISHED)].groupby(["cell_id", "seed"]).size()
-    planned = planned_seeds(results)
+    planned, whole = planned_seeds(results), whole_space(results)
     for _, cells in groups(results.cells, ["dataset", "test_domain"]):
         seeds = sorted({seed for cell in cells.index for seed in planned[cell]})
         if len(cells) < 2 or not seeds:
@@ -98,7 +118,11 @@ def equal_budgets(study: Evidence) -> Outcome:
         budgets = [(spent.get((cell, s), 0), cell, s) for cell in cells.index for s in seeds]
         compared += [n for n, _, _ in budgets]
         most = {seed: max(b for b in budgets if b[2] == seed) for seed in seeds}
-        short = {c: (n, s) for n, c, s in sorted(budgets)[::-1] if n < MIN_BUDGET * most[s][0]}
+        short = {
+            c: (n, s)
+            for n, c, s in sorted(budgets)[::-1]
+            if n < min(whole[c], MIN_BUDGET * most[s][0])
+        }
         flaws += [
             f"{study.names[cell]} has {count(n, 'trial')} for seed {seed}, against "
             f"{most[seed][0]} for {study.names[most[seed][1]]}"
@@ -111,30 +135,40 @@ def equal_budgets(study: Evidence) -> Outcome:
         flaws,
         f"Every cell has {count(low, 'trial') if low == high else f'{low} to {high} trials'} "
         "per seed.",
-        "Run the study again to finish it. Until then, trust `--table compare`, which cuts both "
-        "sides to the shorter search.",
+        "Run the study again to finish it. Until then, trust the gaps of `--table ranking`, "
+        "for which both sides are cut to the shorter search.",
     )
 
 
 def still_improving(study: Evidence) -> Outcome:
+    """One search in four finds its winner late by chance, so more than that must."""
     gains: dict[str, list[float]] = {}
-    points = study.points[~unvalidated(study.results)[study.points.index]]
+    points, whole = (
+        study.points[~unvalidated(study.results)[study.points.index]],
+        whole_space(study.results),
+    )
     for cell, _, _, leaders in searches(study.results, points):
-        if len(leaders) >= 4 and isinstance(study.results.cells.search[cell], str):
+        if 4 <= len(leaders) < whole[cell] and isinstance(study.results.cells.search[cell], str):
             before, after = take(points, "merit", leaders[[len(leaders) * 3 // 4 - 1, -1]])
-            scale = 1 if study.results.cells.higher_is_better[cell] else abs(before) or 1
             if np.isfinite(after - before):
-                gains.setdefault(cell, []).append((after - before) / scale)
+                gains.setdefault(cell, []).append(_gain(study, cell, before, after))
     if not gains:
         return skipped("No search has four finished trials with validation scores.")
+
+    def by_chance(found: Sequence[float]) -> float:
+        return special.bdtrc(sum(gain > 1 for gain in found) - 1, len(found), 1 / 4)
+
+    everywhere = by_chance([gain for found in gains.values() for gain in found]) < ALPHA / 5
     flaws = []
     for cell, by_seed in gains.items():
-        gain, accuracy = np.median(by_seed), study.results.cells.higher_is_better[cell]
-        if gain > (LATE_GAIN if accuracy else LATE_GAIN_RELATIVE):
-            size = f"{100 * gain:.1f} points" if accuracy else f"{gain:.0%}"
+        gain = np.median(by_seed)
+        if gain > 1 and (everywhere or by_chance(by_seed) < ALPHA / len(gains)):
+            share = study.results.cells.val_unit[cell] == SHARE
+            size = f"{100 * GAIN * gain:.1f} points" if share else f"{RELATIVE_GAIN * gain:.0%}"
             flaws.append(f"{study.names[cell]}: the last quarter of the trials gained {size}")
     return Outcome(
         flaws,
-        f"In {count(len(gains), 'cell')}, the last quarter of the trials gained little.",
+        f"In {count(len(gains), 'cell')}, the last quarter of the trials gained no more than luck "
+        "explains.",
         "Raise search.trials and run the study again: it continues where it stopped.",
     )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from oodbench.analysis.selection import is_accuracy, searches, sign, take, winners
+from oodbench.analysis.selection import is_accuracy, searches, sign, take, whole_space, winners
 from oodbench.analysis.verdict.row_noise import BUNDLES, bundled, influence
 from oodbench.store import reading
 from oodbench.store.results import SHARE, Results
@@ -58,12 +58,9 @@ class Scores:
     def limit(self) -> NDArray[np.int64]:
         """[cells, seeds]: the trials to which a rival's search is cut, to be no longer than this.
 
-        A cell with nothing to search is complete at one trial, and cuts nobody.
+        A search that has tried all of its few points is complete, and cuts nobody.
         """
-        cells = self.results.cells
-        fixed = (cells.space.map(len) == 0) & (not self.results.imported)
-        complete = np.append(fixed, False)[:, None] & (self.spent == 1)
-        complete[-1] = True
+        complete = self.spent == np.append(whole_space(self.results), 0)[:, None]
         return np.where(complete, self.spent.max(), self.spent)
 
     @cached_property
@@ -139,7 +136,9 @@ class Scores:
             drawn = json.dumps([params.get(section) for section in ("optimizer", "algorithm")])
             seeds[drawn].add(row.seed)
             places[drawn].add((row.dataset, row.test_domain, row.data_point))
-        return any(len(seeds[drawn]) == 1 and len(places[drawn]) > 1 for drawn in seeds)
+        # Defaults recur under every seed, and a few choices can meet by chance.
+        shared = [len(places[drawn]) > 1 for drawn in seeds if len(seeds[drawn]) == 1]
+        return sum(shared) > len(shared) / 4
 
     @property
     def _shape(self) -> tuple[int, int]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-_OUTLIER = 0.03  # the chance of wrongly keeping a contender out of the pool
+_OUTLIER = 0.3  # the chance of needlessly keeping a contender out of the pool, at `_TRUSTED_DF`
 _LENDERS = 3  # other contenders whose degrees of freedom a pair can borrow
 _TRUSTED_DF = 6  # with fewer, a noisy pair can pass for a quiet one, and so borrows less
 
@@ -94,7 +94,7 @@ def _pooled(own: Noise, pairs: NDArray) -> Noise:
     alike = _alike(own, pairs)
     pool, df = own.variance[alike].mean(), own.df[alike].mean()
     lenders = min(len(np.unique(pairs[alike])) - 2, _LENDERS)
-    trust = min(1, df / _TRUSTED_DF) * np.minimum(1, pool / own.variance) ** 2
+    trust = min(1, (df - 1) / (_TRUSTED_DF - 1)) * np.minimum(1, pool / own.variance) ** 2
     return Noise(
         np.where(alike, np.maximum(own.variance, pool), own.variance),
         own.df + alike * df * lenders * trust,
@@ -104,6 +104,8 @@ def _pooled(own: Noise, pairs: NDArray) -> Noise:
 def _alike(own: Noise, pairs: NDArray) -> NDArray[np.bool_]:
     """Mark the pairs that remain once each clearly noisier contender is set aside, by an F test."""
     alike, df = np.ones(len(pairs), bool), own.df.mean()
+    # A pair with few degrees of freedom of its own loses most by being left alone.
+    level = _OUTLIER * min(1, df / _TRUSTED_DF) ** 2
     while (n := len(left := np.unique(pairs[alike]))) > 2:
         ends, variance = pairs[alike].ravel(), own.variance[alike]
         sums, counts = np.bincount(ends, variance.repeat(2))[left], np.bincount(ends)[left]
@@ -113,7 +115,7 @@ def _alike(own: Noise, pairs: NDArray) -> NDArray[np.bool_]:
             )
         # From the variance of its pairs to that of its distance from the others' mean.
         f = max(0, (2 * (n - 1) * ratio.max() - (n - 2)) / n)
-        if special.fdtrc(df, df * (n - 2), f) >= _OUTLIER / n:
+        if special.fdtrc(df, df * (n - 2), f) >= level / n:
             break
         alike &= (pairs != left[ratio.argmax()]).all(1)
     return alike
