@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from oodbench.api.network import Network
 from oodbench.api.run import Run
 from oodbench.api.tasks import Task
+from oodbench.data.checks import Refusal
 from oodbench.data.fetch.sources import Source
 from oodbench.data.inputs import Inputs
 from oodbench.data.rows import Rows
 from oodbench.data.splits import Split
 from oodbench.plugin.protocol import Protocol
-from oodbench.plugin.settings import Plugin, Regime
+from oodbench.plugin.settings import NoEffect, Plugin, Regime
 from oodbench.util.errors import UserError
 
 
@@ -36,6 +37,9 @@ class NewRows:
 
 class Dataset(Plugin):
     kind: ClassVar[str] = "dataset"
+
+    accept: Annotated[list[Refusal], NoEffect("it only lets a study begin")] = []  # noqa: RUF012
+    """Checks of the data that only report, and do not refuse, such as `["repeated-rows"]`."""
 
     @abstractmethod
     def protocol(self) -> Protocol:
