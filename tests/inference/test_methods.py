@@ -12,8 +12,8 @@ from inference.counting import TogetherPool, logging_run
 from torch import nn
 
 from oodbench.api import Binary, Network, Rows, UserError
-from oodbench.builtin.algorithms.erm import ERM
-from oodbench.builtin.algorithms.inferred import EIIL, REIIL
+from oodbench.builtin.algorithms.inference.inferred import EIIL, REIIL
+from oodbench.builtin.algorithms.risks.erm import ERM
 from oodbench.builtin.datasets.mnist.cmnist import CMNIST
 from oodbench.engine.trainer.stage import Stage
 from oodbench.store import query

@@ -10,9 +10,13 @@ from hypothesis import strategies as st
 from torch import nn
 
 from oodbench.api import Batch, Binary, Network, Outputs, Regression
-from oodbench.builtin.algorithms.environments import smaller_side, split_by_adam, split_exactly
-from oodbench.builtin.algorithms.inferred import BalancedRisk
-from oodbench.builtin.algorithms.irm import IRM
+from oodbench.builtin.algorithms.inference.environments import (
+    smaller_side,
+    split_by_adam,
+    split_exactly,
+)
+from oodbench.builtin.algorithms.inference.inferred import BalancedRisk
+from oodbench.builtin.algorithms.risks.irm import IRM
 
 
 def objective(slopes, side):

@@ -9,12 +9,12 @@ from methods.fixed import TASK, batch_of, network, three_envs, wave
 from torch import nn
 
 from oodbench.api import Network, Regression, Risk, Train
-from oodbench.builtin.algorithms.coral import AlignedRisk
-from oodbench.builtin.algorithms.groupdro import RobustRisk
-from oodbench.builtin.algorithms.irm import IRM
-from oodbench.builtin.algorithms.jtt import UpweightedRisk
-from oodbench.builtin.algorithms.mixup import MixedRisk
-from oodbench.builtin.algorithms.vrex import VREx
+from oodbench.builtin.algorithms.aligning.coral import AlignedRisk
+from oodbench.builtin.algorithms.imbalance.jtt import UpweightedRisk
+from oodbench.builtin.algorithms.risks.groupdro import RobustRisk
+from oodbench.builtin.algorithms.risks.irm import IRM
+from oodbench.builtin.algorithms.risks.mixup import MixedRisk
+from oodbench.builtin.algorithms.risks.vrex import VREx
 from oodbench.builtin.optimizers.plain import SGD, Momentum
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.step import Stepper
@@ -90,12 +90,6 @@ def test_groupdro_remembers_environments_that_a_batch_lacks():
     assert second.item() == pytest.approx(3 / 1 * (2 * 1) / 8)
 
 
-def test_groupdro_moves_its_weights_once_a_step_however_often_it_is_called():
-    objective, batch = RobustRisk(SQUARED, math.log(2), 2), with_risks([1.0, 2.0], env=[0, 1])
-
-    assert [objective(IDENTITY, batch).item() for _ in range(2)] == pytest.approx([5 / 3] * 2)
-
-
 def test_groupdro_survives_risks_whose_exponential_overflows():
     loss = RobustRisk(SQUARED, eta=0.1, envs=2)(IDENTITY, with_risks([1e6, 4e6], env=[0, 1]))
 
@@ -131,13 +125,6 @@ def test_coral_is_the_pairwise_definition_with_fewer_features_than_rows_and_with
 
     torch.testing.assert_close(penalty, expected)
     torch.testing.assert_close(torch.autograd.grad(penalty, x), torch.autograd.grad(expected, x))
-
-
-@pytest.mark.parametrize("name", ["vrex", "coral"])
-def test_one_environment_has_no_penalty(name):
-    batch = batch_of(three_envs().x, three_envs().y, [0] * 12)
-
-    torch.testing.assert_close(penalised(name, 100)(network(), batch), Risk(TASK)(network(), batch))
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from oodbench.api import Binary, Classification, Network, Regression, Rows, Train, UserError
-from oodbench.builtin.algorithms.coral import CORAL
-from oodbench.builtin.algorithms.dfr import DFR, balanced_subset
-from oodbench.builtin.algorithms.jtt import JTT
-from oodbench.builtin.algorithms.mixup import Mixup
-from oodbench.builtin.algorithms.vrex import VREx
+from oodbench.builtin.algorithms.imbalance.dfr import DFR, balanced_subset
+from oodbench.builtin.algorithms.imbalance.jtt import JTT
 from oodbench.store import query
 
 
@@ -75,15 +72,6 @@ def test_jtt_weights_a_full_batch_in_place_of_growing_it():
 def test_methods_that_need_classes_refuse_a_regression(method):
     with pytest.raises(UserError, match="this is a regression"):
         method.check(Regression(shape=(1,)))
-
-
-@pytest.mark.parametrize("method", [VREx(), CORAL(), Mixup()])
-def test_methods_that_compare_environments_get_two_in_a_batch(method):
-    run, data = errs_on_row_two(envs_per_batch=1)
-
-    method.fit(run, data)
-
-    assert run.stages["final"][1].train.envs_per_batch == 2
 
 
 @given(st.lists(st.tuples(st.integers(-1, 2), st.integers(0, 2)), min_size=1, max_size=40))

@@ -1,21 +1,17 @@
-"""The built-in algorithms."""
+"""The built-in algorithms. Each folder is a family, whose `NAMES` say where its classes are."""
+
+from importlib import import_module
 
 from oodbench.api import hookimpl
+
+FAMILIES = ("risks", "aligning", "inference", "imbalance", "finetuning")
 
 
 @hookimpl
 def oodbench_algorithms() -> dict[str, str]:
-    targets = {
-        "erm": "erm:ERM",
-        "irm": "irm:IRM",
-        "eiil": "inferred:EIIL",
-        "reiil": "inferred:REIIL",
-        "rei-werm": "inferred:REIWERM",
-        "groupdro": "groupdro:GroupDRO",
-        "vrex": "vrex:VREx",
-        "coral": "coral:CORAL",
-        "mixup": "mixup:Mixup",
-        "jtt": "jtt:JTT",
-        "dfr": "dfr:DFR",
+    families = (import_module(f"{__name__}.{family}") for family in FAMILIES)
+    return {
+        name: f"{family.__name__}.{target}"
+        for family in families
+        for name, target in family.NAMES.items()
     }
-    return {name: f"{__name__}.{target}" for name, target in targets.items()}

@@ -3,8 +3,18 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from oodbench.api import Algorithm, Batch, Network, Objective, Outputs, Rows, Run, Search, Task
-from oodbench.builtin.algorithms.comparing import train_across_envs
+from oodbench.api import (
+    Algorithm,
+    Batch,
+    Network,
+    Objective,
+    Outputs,
+    Phase,
+    Rows,
+    Run,
+    Search,
+    Task,
+)
 
 
 class CORAL(Algorithm):
@@ -14,10 +24,13 @@ class CORAL(Algorithm):
     """γ, the penalty's weight."""
 
     def fit(self, run: Run, data: Rows) -> Network:
-        return train_across_envs(run, data, AlignedRisk(run.task, self.weight))
+        return run.train("final", data, Phase(AlignedRisk(run.task, self.weight)))
 
 
 class AlignedRisk(Objective):
+    min_envs = 2
+    needs_features = True
+
     def __init__(self, task: Task, weight: float) -> None:
         super().__init__(task)
         self.weight = weight
@@ -25,12 +38,12 @@ class AlignedRisk(Objective):
     def forward(self, net: Network, batch: Batch) -> Tensor:
         out = Outputs.of(self.task, net, batch)
         risk = batch.env_means(out.losses).mean()
-        if len(batch.env_ids) == 1:
-            return risk
         means = batch.env_means(out.features)
         centred = out.features - batch.members.T @ means
         shares = batch.members / (batch.members.sum(1, keepdim=True) - 1).clamp(min=1)
-        return risk + self.weight * (_mean_distance(means) + _covariance_distance(centred, shares))
+        penalty = _mean_distance(means) + _covariance_distance(centred, shares)
+        self.log(risk=risk, penalty=penalty)
+        return risk + self.weight * penalty
 
 
 def _covariance_distance(centred: Tensor, shares: Tensor) -> Tensor:

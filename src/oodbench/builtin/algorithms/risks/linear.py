@@ -53,7 +53,7 @@ def head_slopes(out: Outputs) -> Tensor:
 def feature_slopes(run: Run, net: Network, rows: Rows) -> Tensor:
     """Return [rows, features]: each loss's gradient in a scale on each feature, on the CPU."""
     features = run.features(net, rows).requires_grad_()
-    outputs = net.head(features.to(next(net.parameters()).device)).cpu()
+    outputs = net.from_features(features.to(next(net.parameters()).device)).cpu()
     losses = run.task.losses(outputs, torch.from_numpy(rows.targets))
     return torch.autograd.grad(losses.sum(), features)[0] * features.detach()
 

@@ -3,7 +3,7 @@ from typing import ClassVar, Literal
 from torch import Tensor
 
 from oodbench.api import Batch, Network, Outputs, Penalized, Rows, Run, Task
-from oodbench.builtin.algorithms import linear
+from oodbench.builtin.algorithms.risks import linear
 
 
 class IRM(Penalized):

@@ -1,12 +1,10 @@
 from typing import Annotated
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
-from oodbench.api import Algorithm, Batch, Network, Objective, Rows, Run, Search, Task
-from oodbench.builtin.algorithms.comparing import train_across_envs
+from oodbench.api import Algorithm, Batch, Network, Objective, Phase, Rows, Run, Search, Task
 
 
 class Mixup(Algorithm):
@@ -20,7 +18,7 @@ class Mixup(Algorithm):
 
     def fit(self, run: Run, data: Rows) -> Network:
         seed = int(run.rng.integers(2**63))
-        return train_across_envs(run, data, MixedRisk(run.task, self.alpha, seed))
+        return run.train("final", data, Phase(MixedRisk(run.task, self.alpha, seed)))
 
 
 class MixedRisk(Objective):
@@ -28,20 +26,20 @@ class MixedRisk(Objective):
         super().__init__(task)
         self.alpha, self.seed = alpha, seed
 
+    def check(self, net: Network, rows: Rows) -> None:
+        self.min_envs = min(2, rows.env_count)  # the rows of a single one blend with each other
+
     def forward(self, net: Network, batch: Batch) -> Tensor:
         partner, share = self._draw(batch)
         if isinstance(batch.x, Tensor) and batch.x.is_floating_point():
             logits = net(_blend(batch.x, partner, share))
         else:
-            logits = net.head(_blend(net.features(batch.x), partner, share))
+            logits = net.from_features(_blend(net.features(batch.x), partner, share))
         own, other = (self.task.losses(logits, y) for y in (batch.y, batch.y[partner]))
         return batch.env_means(other.lerp(own, share)).mean()
 
     def _draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return each row's partner, from the next environment of a random cycle, and its share.
-
-        The draws depend on the step alone, so both of SAM's passes see the same blends.
-        """
+        """Return each row's partner, from the next environment of a random cycle, and its share."""
         rng, envs = np.random.default_rng([self.seed, batch.step]), len(batch.env_ids)
         cycle = rng.permutation(envs)
         by_env = (
@@ -49,10 +47,7 @@ class MixedRisk(Objective):
             rng.integers(2**31, size=envs),  # so that a full batch meets new partners each step
             rng.beta(self.alpha, self.alpha, envs).astype(np.float32),
         )
-        other, shift, share = (
-            torch.from_numpy(values).to(batch.env.device, non_blocking=True)[batch.env]
-            for values in by_env
-        )
+        other, shift, share = (batch.send(values)[batch.env] for values in by_env)
         sizes = batch.members.sum(1).long()
         position = (sizes.cumsum(0) - sizes)[other] + (batch.ranks() + shift) % sizes[other]
         return batch.env.argsort(stable=True)[position], share

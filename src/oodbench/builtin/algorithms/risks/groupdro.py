@@ -18,22 +18,20 @@ class GroupDRO(Algorithm):
 
 
 class RobustRisk(Objective):
+    min_envs = 2
     log_weights: Tensor
-    updated_at: Tensor
 
     def __init__(self, task: Task, eta: float, envs: int) -> None:
         super().__init__(task)
         self.eta = eta
         # Logarithms, because exp(η × risk) overflows on a regression's first steps.
         self.register_buffer("log_weights", torch.zeros(envs))
-        self.register_buffer("updated_at", torch.tensor(-1))
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
         risks = batch.env_means(self.task.losses(net(batch.x), batch.y))
-        is_new = self.updated_at != batch.step  # SAM passes each batch twice
-        self.updated_at.fill_(batch.step)
-        self.log_weights.index_add_(0, batch.env_ids, self.eta * is_new * risks.detach())
+        self.log_weights.index_add_(0, batch.env_ids, self.eta * risks.detach())
         self.log_weights -= self.log_weights.max()
         weights = self.log_weights.softmax(0)
+        self.log(risk=risks.mean(), largest_weight=weights.max())
         # Unbiased for the weighted sum over all environments when a batch holds only some.
         return len(weights) * (weights[batch.env_ids] * risks).mean()

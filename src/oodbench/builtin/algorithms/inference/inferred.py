@@ -25,9 +25,10 @@ from oodbench.api import (
     Task,
     UserError,
 )
-from oodbench.builtin.algorithms import environments, linear
-from oodbench.builtin.algorithms.environments import Round
-from oodbench.builtin.algorithms.irm import IRM
+from oodbench.builtin.algorithms.inference import environments
+from oodbench.builtin.algorithms.inference.environments import Round
+from oodbench.builtin.algorithms.risks import linear
+from oodbench.builtin.algorithms.risks.irm import IRM
 
 _ADAM = OnlyWith(solver="adam")
 

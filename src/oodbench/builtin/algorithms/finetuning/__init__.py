@@ -1,0 +1,3 @@
+"""Methods for adapting a pretrained network."""
+
+NAMES: dict[str, str] = {}

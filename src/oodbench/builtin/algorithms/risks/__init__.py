@@ -1,0 +1,9 @@
+"""Methods that minimise another risk than the mean loss, or add a penalty to it."""
+
+NAMES = {
+    "erm": "erm:ERM",
+    "irm": "irm:IRM",
+    "vrex": "vrex:VREx",
+    "groupdro": "groupdro:GroupDRO",
+    "mixup": "mixup:Mixup",
+}
