@@ -1,0 +1,1 @@
+from oodbench.builtin.algorithms.inference.environments import *  # noqa: F403

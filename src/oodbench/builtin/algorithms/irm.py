@@ -1,0 +1,1 @@
+from oodbench.builtin.algorithms.risks.irm import IRM as IRM

@@ -1,0 +1,1 @@
+from oodbench.builtin.algorithms.risks.vrex import VREx as VREx
