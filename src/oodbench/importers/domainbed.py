@@ -95,6 +95,7 @@ def _cell(run: Run) -> dict[str, Any]:
     return labels | {
         "cell_id": identifier(labels),
         "held_out": held_out,
+        "grid": json.dumps(run.variant),
         "adaptive": is_adaptive(run.optimizer),
         "search": "random",
         "classes": classes,

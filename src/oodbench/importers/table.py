@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from oodbench.data.tables.reading import cell_error, find_column, read_table, to_numbers
+from oodbench.data.tables.cells import cell_error, to_numbers
+from oodbench.data.tables.header import find_column
+from oodbench.data.tables.reading import read_table
 from oodbench.importers.saving import identifier, is_adaptive, save_import
 from oodbench.store.results import LABELS
 from oodbench.util.errors import UserError

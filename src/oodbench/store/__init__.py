@@ -2,7 +2,6 @@
 
 from oodbench.store.database import (
     DATABASE,
-    FORMAT_VERSION,
     StoreBusyError,
     find_study,
     insert,
@@ -10,6 +9,7 @@ from oodbench.store.database import (
     reading,
     writing,
 )
+from oodbench.store.migrations import FORMAT_VERSION
 
 __all__ = [
     "DATABASE",

@@ -1,10 +1,11 @@
 """Opening a study's database. In DuckDB a writer locks out readers, and a reader writers."""
 
 import random
+import shlex
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,22 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 
-from oodbench.util.errors import UserError
+from oodbench.store.migrations import (
+    FORMAT_VERSION,
+    create_tables,
+    store_as_current,
+    stored_tables,
+    view_as_current,
+)
+from oodbench.util.errors import UserError, one_line
+from oodbench.util.files import replacing
 
 DATABASE = "results.duckdb"
-FORMAT_VERSION = 1
+SPARE = "results.spare.duckdb"
 
 # A study may come from someone else: its views must not reach other files or fetch extensions.
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "enable_external_access": False}
+_SIGNS_OF_DAMAGE = ("Could not read enough bytes", "Corrupt database", "not a valid DuckDB")
 
 
 class StoreBusyError(UserError):
@@ -35,25 +45,43 @@ def find_study(folder: Path | None) -> Path:
     if folder.name == DATABASE:
         folder = folder.parent
     if not (folder / DATABASE).is_file():
-        raise UserError(f"{folder} is not a study: it has no {DATABASE}.")
+        way_back = _way_back(folder) if (folder / SPARE).exists() else ""
+        raise UserError(f"{folder} is not a study: it has no {DATABASE}.{way_back}")
     return folder
+
+
+def check_location(folder: Path) -> Path:
+    """Return the database's own path, which on NFS is a link's target on the driver's disk."""
+    path = (folder / DATABASE).resolve()
+    for sign in "?\\":  # DuckDB reads them as a URL's query, and as Windows's separator
+        if sign in str(path):
+            raise UserError(
+                f'A database cannot lie at {path}, as that has a "{sign}". Use another folder.'
+            )
+    return path
 
 
 @contextmanager
 def reading(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Open a study read-only. Fetch and leave: a running study cannot write meanwhile."""
-    with _connect(folder / DATABASE, read_only=True, patience=patience) as connection:
+    """Open a study read-only, in the current format whichever it is stored in.
+
+    Fetch and leave: a running study cannot write meanwhile.
+    """
+    with _connect(folder, read_only=True, patience=patience) as connection:
+        if (version := _format(connection, folder)) < FORMAT_VERSION:
+            view_as_current(connection, version)
         yield connection
 
 
 @contextmanager
 def writing(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Open a study, new or not, for one transaction."""
-    path = (folder / DATABASE).resolve()  # on NFS it is a link to the driver's own disk
-    if not path.exists():
+    """Open a study, new or not, for one transaction. An older format is migrated in it."""
+    if not (path := check_location(folder)).exists():
         _create(path)
-    with _connect(path, read_only=False, patience=patience) as connection:
+    with _connect(folder, read_only=False, patience=patience) as connection:
         connection.begin()
+        if (version := _format(connection, folder)) < FORMAT_VERSION:
+            store_as_current(connection, version)
         yield connection
         connection.commit()
 
@@ -78,31 +106,64 @@ def insert(
         connection.unregister("incoming")
 
 
+def keep_spare(folder: Path, patience: float = 30) -> None:
+    """Copy the database to fall back on, once every block of it has been read without error."""
+    with reading(folder, patience) as connection:
+        for table in stored_tables(connection):
+            connection.execute(f"SELECT max(hash(columns(*))) FROM {table}").fetchall()
+    with replacing(folder / SPARE) as draft:
+        shutil.copyfile(folder / DATABASE, draft)
+
+
+def is_damage(error: duckdb.Error) -> bool:
+    broken = isinstance(error, duckdb.SerializationException)
+    return broken or any(sign in str(error) for sign in _SIGNS_OF_DAMAGE)
+
+
 def _create(path: Path) -> None:
-    # Built aside and renamed, so that no reader meets a database without its tables.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    for leftover in path.parent.glob(f"{draft.name}*"):
-        leftover.unlink()
-    # The older storage format lets the DuckDB 1.4 of a user's notebook open the file.
-    with duckdb.connect(draft, config={"storage_compatibility_version": "v1.4.0"}) as connection:
-        connection.execute(files(__package__).joinpath("schema.sql").read_text("utf-8"))
-        connection.execute("INSERT INTO study VALUES ('format_version', ?)", [FORMAT_VERSION])
-    draft.replace(path)
+    # Built aside and renamed, so that no reader meets a database without its tables. The older
+    # storage format lets the DuckDB 1.4 of a user's notebook open the file.
+    config: dict[str, Any] = {"storage_compatibility_version": "v1.4.0"}
+    with replacing(path) as draft, duckdb.connect(draft, config=config) as connection:
+        create_tables(connection)
 
 
 @contextmanager
-def _connect(path: Path, read_only: bool, patience: float) -> Iterator[duckdb.DuckDBPyConnection]:
+def _connect(folder: Path, read_only: bool, patience: float) -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with _wait_for(check_location(folder), read_only, patience) as connection:
+            yield connection
+    except duckdb.Error as error:
+        if not is_damage(error):
+            raise
+        raise UserError(
+            f"{folder / DATABASE} is damaged or cut short, as by a failing disk or a copy that did "
+            f"not finish. {one_line(error)}{_way_back(folder)}"
+        ) from None
+
+
+def _way_back(folder: Path) -> str:
+    if not (folder / SPARE).exists():
+        return "\n  Copy, import or merge it again from its source."
+    command = shlex.join(["cp", str(folder / SPARE), str(folder / DATABASE)])
+    return (
+        f"\n  Its finished trials are also in a spare copy. To go back to that: {command}"
+        "\n  `oodbench run` then repeats any that ended since."
+    )
+
+
+def _wait_for(path: Path, read_only: bool, patience: float) -> duckdb.DuckDBPyConnection:
     deadline = time.monotonic() + patience
     while True:
         try:
-            connection = duckdb.connect(path.resolve(), read_only=read_only, config=_CONFIG)
-            break
+            return duckdb.connect(path, read_only=read_only, config=_CONFIG)
         except duckdb.ConnectionException as error:
             raise UserError(
                 f"This program has its own DuckDB connection to {path}. Close that first."
             ) from error
         except duckdb.IOException as error:
+            if is_damage(error):
+                raise
             if "Could not set lock" not in str(error):
                 raise UserError(f"{path} cannot be opened: {error}") from error
             if time.monotonic() >= deadline:
@@ -110,20 +171,19 @@ def _connect(path: Path, read_only: bool, patience: float) -> Iterator[duckdb.Du
                     f"{path} is open in another program. Close it there and try again.\n  {error}"
                 ) from error
             time.sleep(random.uniform(0.01, 0.1))
-    with connection:
-        _check_format(connection, path)
-        yield connection
 
 
-def _check_format(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
+def _format(connection: duckdb.DuckDBPyConnection, folder: Path) -> int:
+    path = folder / DATABASE
     try:
         [(version,)] = connection.execute(
             "SELECT value::INTEGER FROM study WHERE key = 'format_version'"
         ).fetchall()
-    except (duckdb.Error, ValueError) as error:
+    except (duckdb.ProgrammingError, duckdb.DataError, ValueError) as error:
         raise UserError(f"{path} was not written by oodbench: it has no format version.") from error
     if version > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {version}, and this oodbench reads up to version "
             f"{FORMAT_VERSION}. Upgrade oodbench to open it."
         )
+    return version

@@ -1,5 +1,6 @@
 -- Facts about the whole study: format_version, name, select (the default rule), plugins (files),
--- accepted_edits (hashes of plugins' code), compare (the spec's question, as JSON).
+-- accepted_edits (hashes of plugins' code), compare (the spec's question, as JSON),
+-- imported_from (the source of an import).
 CREATE TABLE study (key VARCHAR PRIMARY KEY, value VARCHAR);
 
 CREATE TABLE cells (
@@ -31,7 +32,8 @@ CREATE TABLE cells (
     score_splits JSON,                      -- {"val", "id", "ood"}: the splits of metrics that each
                                             -- score averages; "pooled": those that join their rows
     select_before_penalty BOOLEAN NOT NULL DEFAULT false, -- steps before penalty_from may be selected
-    unlabeled BOOLEAN NOT NULL DEFAULT false -- algorithms may see unscored inputs of the held-out domain
+    unlabeled BOOLEAN NOT NULL DEFAULT false, -- algorithms may see unscored inputs of the held-out domain
+    ran_in_format INTEGER NOT NULL DEFAULT 2 -- 1 if oodbench 0.1 trained it, under that release's defaults
 );
 
 -- How to read a cell's metrics. One that is not listed reads as the cell's OOD score does.
@@ -84,7 +86,8 @@ CREATE TABLE trials (
     error VARCHAR,
     updates BIGINT,                         -- optimizer steps of all its stages, shared ones included
     gradients BIGINT,                       -- backward passes over a batch that those steps took
-    micro_batch INTEGER                     -- rows a pass, if memory forced fewer than the spec's
+    micro_batch INTEGER,                    -- rows a pass, if memory forced fewer than the spec's
+    weights_digest VARCHAR                  -- the SHA-256 of its weights.safetensors
 );
 
 -- Step n is the model after update n, counting from 0.

@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
-from oodbench.store.database import reading
+from oodbench.store.database import is_damage, reading
 from oodbench.util.errors import UserError
 
 
@@ -17,6 +17,8 @@ def run_sql(folder: Path, sql: str) -> pd.DataFrame:
                 raise UserError('The query is empty. Try: oodbench sql "SELECT * FROM trials"')
             return connection.execute(sql).df()
         except duckdb.Error as error:
+            if is_damage(error):
+                raise
             raise UserError(
                 f"The query failed. {error}\n"
                 "  Queries are read-only and see only the study. "

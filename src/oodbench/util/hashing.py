@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 
@@ -9,6 +10,12 @@ def digest(*parts: Any) -> str:
     """Return 16 hex digits that identify JSON-like values and arrays, by content."""
     text = json.dumps(parts, sort_keys=True, default=_encode)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    """Return a file's SHA-256, as `sha256sum` prints it."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def derive_seed(*parts: Any) -> int:
