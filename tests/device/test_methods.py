@@ -2,8 +2,7 @@
 
 import pytest
 from device.steps import assert_within, metered
-from device.trials import interrupted, registered, run, trial
-from harness import assert_same_results
+from device.trials import assert_resumed, interrupted, registered, run, trial
 
 from oodbench.plugin import registry
 
@@ -28,7 +27,7 @@ def test_a_method_trains_and_resumes_in_bf16(device, tmp_path, kind, name):
 
     interrupted(tmp_path, precision="bf16", **{kind: name})
 
-    assert_same_results(run(tmp_path, precision="bf16", **{kind: name}), expected)
+    assert_resumed(device, run(tmp_path, precision="bf16", **{kind: name}), expected)
 
 
 @pytest.mark.parametrize(("kind", "name"), METHODS)
@@ -59,4 +58,4 @@ def test_a_training_setting_waits_for_nothing_and_resumes(device, tmp_path, trai
     interrupted(tmp_path, **train)
 
     assert_within(steps, USUAL, UPLOADS)
-    assert_same_results(run(tmp_path, **train), expected)
+    assert_resumed(device, run(tmp_path, **train), expected)

@@ -2,8 +2,7 @@
 
 import pytest
 from device.steps import assert_within, metered
-from device.trials import DIGITS, interrupted, run, trial
-from harness import assert_same_results
+from device.trials import DIGITS, assert_resumed, interrupted, run, trial
 from images import miniatures as images
 from text import miniatures as texts
 
@@ -56,10 +55,10 @@ def test_a_model_trains_within_its_budget(raw, device, tmp_path, family, precisi
 
 
 @pytest.mark.parametrize("family", ["resnet", "bert"])
-def test_a_model_resumes_exactly(raw, simulated, tmp_path, family):
+def test_a_model_resumes(raw, device, tmp_path, family):
     dataset = dataset_of(family, raw)
     expected = run(tmp_path / "whole", dataset, data=raw)
 
     interrupted(tmp_path, dataset, data=raw)
 
-    assert_same_results(run(tmp_path, dataset, data=raw), expected)
+    assert_resumed(device, run(tmp_path, dataset, data=raw), expected)

@@ -3,7 +3,7 @@
 import pytest
 import tomli_w
 from device.steps import before_step
-from harness import run_spec, with_toys
+from harness import assert_same_results, run_spec, with_toys
 from pydantic import BaseModel
 
 from oodbench.plugin import registry
@@ -28,18 +28,28 @@ def shortened(settings):
     return values | {name: shortened(v) for name, v in settings if isinstance(v, BaseModel)}
 
 
-def run(folder, dataset=DIGITS, *, algorithm="erm", optimizer="adam", data=None, **train):
+def run(
+    folder,
+    dataset=DIGITS,
+    *,
+    algorithm="erm",
+    optimizer="adam",
+    data=None,
+    may_fail=False,
+    saving=False,
+    **train,
+):
     """Run one trial with checkpoints at its first and last steps, and return its study."""
     settings = {"steps": STEPS, "eval_every": 100, "batch_size": 12, "train_sample": 12} | train
     method = registry.build("algorithm", {"name": algorithm})
     spec = {
-        "save_every": 1e-9 if settings.pop("saving", False) else 1e3,
+        "save_every": 1e-9 if saving else 1e3,
         "search": {"name": "none"},
         "optimizers": [{"name": optimizer}],
         "algorithms": [{"name": algorithm} | shortened(method)],
         "datasets": [dataset | {"train": settings}],
     }
-    return run_spec(folder, with_toys(tomli_w.dumps(spec)), data=data)
+    return run_spec(folder, with_toys(tomli_w.dumps(spec)), data=data, may_fail=may_fail)
 
 
 def trial(study):
@@ -56,3 +66,12 @@ def interrupted(folder, *args, **kwargs):
     with before_step(STEPS // 2, interrupt), pytest.raises(KeyboardInterrupt):
         run(folder, *args, saving=True, **kwargs)
     assert list(folder.glob("study/**/resume.pt"))
+
+
+def assert_resumed(device, study, expected):
+    """The results are the same, but on a real GPU only nearly: its sums come in no fixed order."""
+    if device:
+        assert_same_results(study, expected)
+        return
+    sql = "FROM metrics WHERE metric IN ('loss', 'objective') ORDER BY ALL"
+    assert list(query(study, sql).value) == pytest.approx(list(query(expected, sql).value), 0.01)
