@@ -57,10 +57,12 @@ def _cost(device, steps):
 
 def assert_within(steps, operators, uploads):
     """Hold each step to a budget, in which there is never a wait."""
-    assert steps
-    assert sorted({place for step in steps for place in step.waited_at}) == []
-    assert max(step.counts.operators for step in steps) <= operators
-    assert max(step.counts.uploads for step in steps) <= uploads
+    assert steps, "no step was taken between two checkpoints"
+    places = sorted({place for step in steps for place in step.waited_at})
+    assert not places, "\n".join(["a step waits for the device at", *places])
+    for name, budget in (("operators", operators), ("uploads", uploads)):
+        most = max(getattr(step.counts, name) for step in steps)
+        assert most <= budget, f"a step has {most} {name}, and a budget of {budget}"
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from device.steps import assert_within, before_step, metered
-from device.trials import assert_resumed, interrupted, run, trial
+from device.trials import DIGITS, assert_resumed, interrupted, run, trial
 
 from oodbench.api import Risk
 from oodbench.cluster.pool import DeviceFaultError
@@ -30,12 +30,14 @@ def losses(study):
 
 @pytest.mark.parametrize("algorithm", ["erm", "vrex"])
 def test_a_batch_that_does_not_fit_is_split_with_the_same_result(checked, tmp_path, algorithm):
-    expected = run(tmp_path / "roomy", WIDE, algorithm=algorithm, **LARGE_BATCH)
-    checked.largest = 4096 * 20
+    dataset = DIGITS | {"model": {"name": "convnet", "width": 8}}  # 2 kB a row in its first layer
+    settings = {"algorithm": algorithm, "batch_size": 1024, "steps": 3, "precision": "fp32"}
+    expected = run(tmp_path / "roomy", dataset, **settings)
+    checked.largest = 2048 * 300
 
-    study = run(tmp_path, WIDE, algorithm=algorithm, **LARGE_BATCH)
+    study = run(tmp_path, dataset, **settings)
 
-    assert trial(study).micro_batch == 16
+    assert trial(study).micro_batch == 256
     assert losses(study) == pytest.approx(losses(expected), rel=1e-4)
 
 

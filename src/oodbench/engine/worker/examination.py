@@ -72,12 +72,12 @@ def _examine_gpu(index: int) -> Examination:
         precisions += ["bf16"] * torch.cuda.is_bf16_supported(including_emulation=False)
     checks = {precision: _check(Hardware(device, precision)) for precision in precisions}
     usual = Hardware(device, precisions[-1])
-    compiled = None if checks[usual.precision].fault else _check(usual, compiled=True)
+    compiled = None if checks[usual.precision].fault else _check(usual, compile=True)
     return Examination(gpu_label(device), description, checks, compiled)
 
 
-def _check(hardware: Hardware, compiled: bool = False) -> Check:
+def _check(hardware: Hardware, compile: bool = False) -> Check:
     try:
-        return check_device(hardware, compiled)
+        return check_device(hardware, compile)
     except torch.OutOfMemoryError:
         return Check(None, "it has no memory free")

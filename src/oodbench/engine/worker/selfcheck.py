@@ -4,12 +4,13 @@ import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
 from oodbench.cluster.pool import DeviceFaultError, WorkerUnfitError
+from oodbench.engine.fast.compiling import compiled
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.worker.gpus import USE_THE_CPU, DeviceChoice, gpu_label, usable_gpus
 from oodbench.util.errors import UserError
@@ -63,14 +64,15 @@ def raise_if_hardware_failed(error: Exception) -> None:
 
 
 @cache
-def check_device(hardware: Hardware, compiled: bool = False) -> Check:
+def check_device(hardware: Hardware, compile: bool = False) -> Check:
     """Train each kind of layer on the device. Running out of memory raises, and is not cached."""
+    hardware.activate()
     worst = 0.0
     for name, (net, x, y, expected) in _references().items():
         try:
             net = copy.deepcopy(net).to(hardware.device, torch.float32)
             x, y = x.to(hardware.device, torch.float32), y.to(hardware.device)
-            forward = torch.compile(net, dynamic=False) if compiled else net
+            forward = partial(compiled(_forward, hardware.is_gpu), net) if compile else net
             found = _train(net, forward, x, y, hardware.autocast)
         except torch.OutOfMemoryError:
             raise
@@ -113,6 +115,10 @@ def _networks() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
         "a convolution with BatchNorm": (convolution, (3, 8, 8)),
         "attention": (attention, (8, 64)),
     }
+
+
+def _forward(net: nn.Module, x: Tensor) -> Tensor:
+    return net(x)
 
 
 def _train(
