@@ -2,7 +2,7 @@
 
 import pytest
 from device.steps import assert_within, metered
-from device.trials import assert_resumed, interrupted, registered, run, trial
+from device.trials import assert_resumed, finished, interrupted, registered
 
 from oodbench.plugin import registry
 
@@ -15,10 +15,10 @@ METHODS = [(kind, name) for kind in ("algorithm", "optimizer") for name in regis
 
 def run_within_budget(device, folder, kind, name, precision):
     with metered(device) as steps:
-        study = run(folder, precision=precision, **{kind: name})
-    assert (trial(study).status, trial(study).precision) == ("done", precision)
+        outcome = finished(folder, precision=precision, **{kind: name})
+    assert outcome.result.precision == precision
     assert_within(steps, OPERATORS.get(name, USUAL), UPLOADS)
-    return study
+    return outcome
 
 
 @pytest.mark.parametrize(("kind", "name"), METHODS)
@@ -27,7 +27,7 @@ def test_a_method_trains_and_resumes_in_bf16(device, tmp_path, kind, name):
 
     interrupted(tmp_path, precision="bf16", **{kind: name})
 
-    assert_resumed(device, run(tmp_path, precision="bf16", **{kind: name}), expected)
+    assert_resumed(device, finished(tmp_path, precision="bf16", **{kind: name}), expected)
 
 
 @pytest.mark.parametrize(("kind", "name"), METHODS)
@@ -54,8 +54,8 @@ def test_a_method_trains_in_fp16(device, tmp_path, kind, name):
 )
 def test_a_training_setting_waits_for_nothing_and_resumes(device, tmp_path, train):
     with metered(device) as steps:
-        expected = run(tmp_path / "whole", **train)
+        expected = finished(tmp_path / "whole", **train)
     interrupted(tmp_path, **train)
 
     assert_within(steps, USUAL, UPLOADS)
-    assert_resumed(device, run(tmp_path, **train), expected)
+    assert_resumed(device, finished(tmp_path, **train), expected)

@@ -1,13 +1,21 @@
 """The smallest trials that go through all of a plugin's code."""
 
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 import pytest
 import tomli_w
 from device.steps import before_step
-from harness import assert_same_results, run_spec, with_toys
+from harness import write_spec
 from pydantic import BaseModel
 
+from oodbench.engine import workload
+from oodbench.engine.worker.trial import Job, run_trial
 from oodbench.plugin import registry
-from oodbench.store import query
+from oodbench.spec import load_study
+from oodbench.store.journal import Journal
+from oodbench.store.records import Attempt, Checkpoint, TrialResult
 
 STEPS = 6
 DIGITS = {
@@ -28,33 +36,47 @@ def shortened(settings):
     return values | {name: shortened(v) for name, v in settings if isinstance(v, BaseModel)}
 
 
+@dataclass(frozen=True)
+class Outcome:
+    result: TrialResult
+    values: dict
+    """Every metric, by stage, step, split and name."""
+
+    @property
+    def losses(self):
+        return [value for key, value in self.values.items() if key[-1] in ("loss", "objective")]
+
+
 def run(
-    folder,
-    dataset=DIGITS,
-    *,
-    algorithm="erm",
-    optimizer="adam",
-    data=None,
-    may_fail=False,
-    saving=False,
-    **train,
+    folder, dataset=DIGITS, *, algorithm="erm", optimizer="adam", data=None, saving=False, **train
 ):
-    """Run one trial with checkpoints at its first and last steps, and return its study."""
+    """Run one trial as a worker does, with checkpoints at its first and last steps."""
     settings = {"steps": STEPS, "eval_every": 100, "batch_size": 12, "train_sample": 12} | train
     method = registry.build("algorithm", {"name": algorithm})
-    spec = {
-        "save_every": 1e-9 if saving else 1e3,
+    entries = {
         "search": {"name": "none"},
         "optimizers": [{"name": optimizer}],
         "algorithms": [{"name": algorithm} | shortened(method)],
         "datasets": [dataset | {"train": settings}],
     }
-    return run_spec(folder, with_toys(tomli_w.dumps(spec)), data=data, may_fail=may_fail)
+    [cell] = load_study(write_spec(folder, tomli_w.dumps(entries))).cells
+    spec, raw = replace(cell.trial(), unlabeled=bool(cell.held_out)), data or Path()
+    fingerprint = workload.fingerprint(spec.dataset, raw, spec.seed)
+    job = Job(spec, raw, folder / "trial", folder / "stages", fingerprint, 0 if saving else 1e3)
+    result, values = run_trial(job), {}
+    for event in Journal(job.folder).read()[0]:
+        if isinstance(event, Attempt):
+            values = {}
+        elif isinstance(event, Checkpoint):
+            for split, metrics in event.metrics.items():
+                values |= {(event.stage, event.step, split, k): v for k, v in metrics.items()}
+    return Outcome(result, values)
 
 
-def trial(study):
-    [row] = query(study, "FROM trials").itertuples()
-    return row
+def finished(*args, **kwargs):
+    outcome = run(*args, **kwargs)
+    assert outcome.result.status == "done", outcome.result.error or outcome.result.status
+    return outcome
 
 
 def interrupted(folder, *args, **kwargs):
@@ -64,14 +86,13 @@ def interrupted(folder, *args, **kwargs):
         raise KeyboardInterrupt
 
     with before_step(STEPS // 2, interrupt), pytest.raises(KeyboardInterrupt):
-        run(folder, *args, saving=True, **kwargs)
-    assert list(folder.glob("study/**/resume.pt"))
+        finished(folder, *args, saving=True, **kwargs)
+    assert list(folder.glob("stages/**/resume.pt")), "nothing was saved"
 
 
-def assert_resumed(device, study, expected):
+def assert_resumed(device, found, expected):
     """The results are the same, but on a real GPU only nearly: its sums come in no fixed order."""
+    assert expected.losses
     if device:
-        assert_same_results(study, expected)
-        return
-    sql = "FROM metrics WHERE metric IN ('loss', 'objective') ORDER BY ALL"
-    assert list(query(study, sql).value) == pytest.approx(list(query(expected, sql).value), 0.01)
+        np.testing.assert_equal(found.values, expected.values)
+    np.testing.assert_allclose(found.losses, expected.losses, rtol=0.01, atol=1e-3)
