@@ -15,11 +15,13 @@ from oodbench.store import query
 
 PACS = {"name": "pacs", "test": "sketch", "image_size": 32}
 SMALL_PACS = PACS | {"image_size": 16}
+TABLE = {"name": "table", "path": "rows.csv", "target": "y", "domain": "site", "test": "s0"}
 AMAZON = {"name": "amazon"}
 # The dataset, the model, and a step's budget of operators and uploads.
 FAMILIES = {
     "linear": (DIGITS, {"name": "linear"}, 30, 2),
     "mlp": (DIGITS, DIGITS["model"], 50, 2),
+    "tabular": (TABLE, {"name": "tabular", "width": 8}, 200, 2),
     "convnet": (DIGITS, {"name": "convnet", "width": 8}, 85, 2),
     "resnet": (PACS, {"name": "timm", "arch": "resnet"}, 400, 3),
     "frozen resnet": (PACS, {"name": "timm", "arch": "resnet", "frozen": True}, 30, 2),
@@ -38,14 +40,20 @@ def raw(tmp_path_factory):
     images.write_tiny_resnet(raw / "resnet")
     images.save_encoder(raw / "vit", "vit")
     images.save_encoder(raw / "clip", "clip")
+    rows = [[i / 7, ["red", "blue", ""][i % 5 % 3], f"s{i % 3}", i % 2] for i in range(120)]
+    texts.write_csv(raw / "rows.csv", [["size", "colour", "site", "y"], *rows])
     texts.amazon(raw, users=12)
     texts.save_model(raw / "bert")
     return raw
 
 
+def located(entry, raw):
+    return {k: str(raw / v) if k in ("path", "arch") else v for k, v in entry.items()}
+
+
 def dataset_of(family, raw):
     dataset, model, *_ = FAMILIES[family]
-    return dataset | {"model": model | {k: str(raw / v) for k, v in model.items() if k == "arch"}}
+    return located(dataset, raw) | {"model": located(model, raw)}
 
 
 def test_every_built_in_model_is_in_a_family():
