@@ -12,7 +12,7 @@ import torch
 from plain import split_by_autograd
 
 from oodbench.api import Binary
-from oodbench.builtin.algorithms.environments import split_by_adam, split_exactly
+from oodbench.builtin.algorithms.inference.environments import split_by_adam, split_exactly
 
 ROWS, LR, STEPS = 50_000, 0.01, 5000
 TASK = Binary(shape=(1,))

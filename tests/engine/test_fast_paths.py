@@ -7,13 +7,14 @@ import pytest
 import torch
 from harness import run_spec
 
-from oodbench.api import Rows, Train
-from oodbench.builtin.algorithms.irm import IRM
+from oodbench.api import Network, Optimizer, Rows, Train
+from oodbench.builtin.algorithms.risks.irm import IRM
 from oodbench.builtin.datasets.mnist.digits import ColoredDigits
 from oodbench.builtin.models.small import ConvNet
 from oodbench.builtin.optimizers.adaptive import Adam
 from oodbench.data.sampling import Sampler
 from oodbench.engine.fast import compiling
+from oodbench.engine.fast.fused import DirectStep
 from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.step import Stepper
@@ -161,3 +162,20 @@ def test_compiled_trials_do_not_pile_up_on_the_gpu(monkeypatch):
         used.append(torch.cuda.memory_allocated())
 
     assert max(used[4:]) <= max(used[:4])
+
+
+@pytest.mark.parametrize("name", ["sgd", "momentum", "nesterov", "adam", "adamw"])
+def test_a_fused_kernel_called_directly_gives_the_optimizers_own_bits(name):
+    def path(make_step):
+        torch.manual_seed(0)
+        net = Network(torch.nn.Linear(3, 4), torch.nn.Linear(4, 2))
+        opt = Optimizer.named(name, lr=0.1, weight_decay=0.01).build(net)
+        step = make_step(opt)
+        for number in range(5):
+            opt.zero_grad()
+            opt.param_groups[0]["lr"] *= 0.9
+            (net.features if number == 3 else net)(torch.randn(5, 3)).square().sum().backward()
+            step()
+        return net.state_dict()
+
+    torch.testing.assert_close(path(DirectStep), path(lambda opt: opt.step), rtol=0, atol=0)

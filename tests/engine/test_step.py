@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from oodbench.api import Batch, Binary, Classification, Network, Objective, Regression, Risk, Train
-from oodbench.builtin.algorithms.irm import IRM
+from oodbench.builtin.algorithms.risks.irm import IRM
 from oodbench.builtin.models.small import ConvNet
 from oodbench.builtin.optimizers.plain import SGD, Momentum
 from oodbench.engine.fast.placement import place

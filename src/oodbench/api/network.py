@@ -38,6 +38,11 @@ class Network(nn.Module):
     def forward(self, x: Any) -> Tensor:
         return self.head(self.features(x))
 
+    @property
+    def learns_features(self) -> bool:
+        """False for a linear or a frozen model, where only the head trains."""
+        return any(parameter.requires_grad for parameter in self.features.parameters())
+
     def with_features(self, x: Any) -> tuple[Tensor, Tensor]:
         """Return the features and the outputs of one pass."""
         if type(self).forward is Network.forward:

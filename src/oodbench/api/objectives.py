@@ -65,8 +65,11 @@ class Objective(nn.Module):
     no state, and accepts a tensor as `batch.step`. Otherwise only `net.features` is compiled."""
     penalty_from: int | None = None
     """The first step under the full penalty, if there is a warm-up."""
-    reset_optimizer_at: int | None = None
-    """The step before which the optimizer's state is cleared. Its schedule goes on."""
+    average_from: int | None = None
+    """Evaluate the mean of the weights after this step and each later one, if `train` has no
+    average of its own."""
+    reset_optimizer_at: int | tuple[int, ...] | None = None
+    """The step, or steps, before which the optimizer's state is cleared. Its schedule goes on."""
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -105,10 +108,14 @@ class Objective(nn.Module):
                 f"it compares {self.min_envs} or more training environments, and the data has "
                 f"{rows.env_count}."
             )
-        if self.needs_features and not trains_features(net):
+        if self.needs_features and not net.learns_features:
             raise InapplicableError(
                 "it works on learnt features, and a linear or frozen model has none."
             )
+
+    def rate_factor(self, step: int) -> float:
+        """Return what the learning rate is multiplied by at this step, beside its schedule."""
+        return 1.0
 
     def divisor(self, step: int) -> float:
         """Return what the whole loss, `train.l2` included, is divided by."""
@@ -124,7 +131,3 @@ class Risk(Objective):
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
         return self.task.losses(net(batch.x), batch.y).mean()
-
-
-def trains_features(net: Network) -> bool:
-    return any(parameter.requires_grad for parameter in net.features.parameters())

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from oodbench.api.network import Network
-from oodbench.api.objectives import InapplicableError, Objective, Outputs, trains_features
+from oodbench.api.objectives import InapplicableError, Objective, Outputs
 from oodbench.api.plugins import Algorithm
 from oodbench.api.run import Phase, Run
 from oodbench.api.tasks import Task
@@ -85,7 +85,7 @@ class _PenalizedRisk(Objective):
 
     def check(self, net: Network, rows: Rows) -> None:
         self.min_envs = min(rows.env_count, 1 + self.method.compares_envs)
-        learns = trains_features(net)
+        learns = net.learns_features
         if rows.env_count == 1 and self._is_idle(rows, 1, learns=True):
             raise InapplicableError("its penalty is constant on one training environment.")
         if not learns and self._is_idle(rows, min(rows.env_count, 2), learns=False):

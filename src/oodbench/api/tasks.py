@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -77,6 +78,10 @@ class Task(ABC):
         return {name: float(metric.function(split)) for name, metric in self.declared().items()}
 
     def declared(self) -> dict[str, Metric]:
+        return self._declared
+
+    @cached_property
+    def _declared(self) -> dict[str, Metric]:
         named = (score.metric for score in (self.val, self.id, self.ood))
         held = [metric for metric in named if isinstance(metric, Metric)]
         return {metric.name: metric for metric in (*self.measures(), *held)}

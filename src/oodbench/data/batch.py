@@ -1,8 +1,10 @@
 """One step's examples, on the device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -29,6 +31,8 @@ class Batch:
     """Where each environment's rows lie, if they lie together."""
     drawn: tuple[Rows, NDArray] | None = None
     """The stage's rows, and this batch's positions among them."""
+    known: dict[str, Tensor] | None = None
+    """`env`, and what has been derived from it. Batches that are laid out alike share this."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -71,6 +75,10 @@ class Batch:
         """Move values from the host to the batch's device, with no wait for it."""
         return send(values, self.y.device)
 
+    def rng(self) -> np.random.Generator:
+        """Return a generator for draws on the host. It follows torch's own, and so resumes."""
+        return np.random.default_rng(int(torch.randint(2**62, ())))
+
     def by_env(self) -> list[Self]:
         """Return each environment's rows as a batch of their own."""
         parts: Any = self.spans or [self.env == env for env in range(len(self.env_ids))]
@@ -82,19 +90,41 @@ class Batch:
     @property
     def members(self) -> Tensor:
         """[environments, rows]: 1 where the row is in the environment, else 0."""
-        envs = torch.arange(len(self.env_ids), device=self.env.device)
-        return (self.env == envs[:, None]).float()
+        return self._derived("members", _members)
 
     def env_means(self, values: Tensor, where: Tensor | None = None) -> Tensor:
         """Average [rows, ...] within each environment, giving [environments, ...].
 
         `where` is a [rows] mask of those to count. An environment with none gets 0.
         """
-        members = self.members if where is None else self.members * where
-        weights = members / members.sum(1, keepdim=True).clamp(min=1)
+        if where is None:
+            weights = self._derived("shares", lambda batch: _shares(batch.members))
+        else:
+            weights = _shares(self.members * where)
         return torch.tensordot(weights.to(values.dtype), values, dims=1)
 
     def ranks(self) -> Tensor:
         """Return [rows]: each row's position within its own environment, from 0."""
-        members = self.members
-        return (members.cumsum(1) * members).sum(0).long() - 1
+        return self._derived("ranks", _ranks)
+
+    def _derived(self, name: str, compute: Callable[["Batch"], Tensor]) -> Tensor:
+        known = self.known
+        if torch.compiler.is_compiling() or known is None or known["env"] is not self.env:
+            return compute(self)
+        if name not in known:
+            known[name] = compute(self)
+        return known[name]
+
+
+def _members(batch: Batch) -> Tensor:
+    envs = torch.arange(len(batch.env_ids), device=batch.env.device)
+    return (batch.env == envs[:, None]).float()
+
+
+def _shares(members: Tensor) -> Tensor:
+    return members / members.sum(1, keepdim=True).clamp(min=1)
+
+
+def _ranks(batch: Batch) -> Tensor:
+    members = batch.members
+    return (members.cumsum(1) * members).sum(0).long() - 1

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _BALANCED, _EPOCH, _AUGMENT, _UNLABELED = range(4)  # streams of random numbers
+_REMEMBERED_ROWS, _REMEMBERED_STEPS = 256, 2**14
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Layout:
     """Which rows of a batch are of which environment. Most steps have the last one's."""
 
     key: bytes
-    env: Tensor
+    known: dict[str, Tensor]
     env_ids: Tensor
     spans: tuple[slice, ...]
 
@@ -59,7 +61,7 @@ class Sampler:
         self._needs = needs or Needs()
         _, self._env, self._sizes = np.unique(rows.env, return_inverse=True, return_counts=True)
         self._by_env = np.argsort(self._env, kind="stable")
-        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._sizes_key = self._sizes.astype(np.int64).tobytes()
         self._epoch: tuple[int, NDArray] = (-1, self._by_env)
         self._layout: _Layout | None = None
 
@@ -79,16 +81,12 @@ class Sampler:
         return self._draw_balanced(step, size) if self.balanced else self._draw_epoch(step, size)
 
     def _draw_balanced(self, step: int, size: int) -> NDArray:
-        rng = np.random.default_rng([self.seed, _BALANCED, step])
         # Two rows an environment are the fewest that give a covariance or IRM's two halves.
         available = len(self._sizes)
         count = min(self.train.envs_per_batch or available, max(1, size // 2))
         count = min(max(count, self._needs.min_envs), available)
-        chosen = np.arange(count)
-        if count < available or size % count:
-            chosen = rng.choice(available, count, replace=False)
-        envs = np.repeat(chosen, size // count + (np.arange(count) < size % count))
-        return self._by_env[self._starts[envs] + rng.integers(self._sizes[envs])]
+        draw = _remembered_draw if size <= _REMEMBERED_ROWS else _balanced_draw
+        return self._by_env[draw(self.seed, step, size, count, self._sizes_key)]
 
     def _draw_epoch(self, step: int, size: int) -> NDArray:
         epoch, offset = divmod(step, self.train.steps_per_epoch(len(self.rows)))
@@ -118,22 +116,37 @@ class Sampler:
         return Batch(
             x,
             send(self.rows.targets[loaded.picked], device),
-            layout.env,
+            layout.known["env"],
             layout.env_ids,
             loaded.step,
             tuple(others),
             None if target is None else target.inputs.finish(loaded.unlabeled, device),
             layout.spans,
             (self.rows, loaded.picked),
+            layout.known,
         )
 
     def _lay_out(self, env: NDArray, device: torch.device) -> _Layout:
         if self._layout is None or self._layout.key != env.tobytes():
             present, first, local, sizes = np.unique(env, True, True, True)
             spans = map(slice, first.tolist(), (first + sizes).tolist()) if self.balanced else ()
-            on_device = send(local, device), send(present, device)
+            on_device = {"env": send(local, device)}, send(present, device)
             self._layout = _Layout(env.tobytes(), *on_device, tuple(spans))
         return self._layout
+
+
+def _balanced_draw(seed: int, step: int, size: int, count: int, env_sizes: bytes) -> NDArray:
+    """Return positions among rows in order of environment, equally from `count` of those."""
+    rng, sizes = np.random.default_rng([seed, _BALANCED, step]), np.frombuffer(env_sizes, np.int64)
+    chosen = np.arange(count)
+    if count < len(sizes) or size % count:
+        chosen = rng.choice(len(sizes), count, replace=False)
+    envs = np.repeat(chosen, size // count + (np.arange(count) < size % count))
+    return (np.cumsum(sizes) - sizes)[envs] + rng.integers(sizes[envs])
+
+
+# All trials of a seed draw the same batches, and a draw takes a tenth of a small model's step.
+_remembered_draw = lru_cache(_REMEMBERED_STEPS)(_balanced_draw)
 
 
 def ahead(function: Callable[[T], U], items: Iterable[T], depth: int = 2) -> Iterator[U]:

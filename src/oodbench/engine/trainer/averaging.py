@@ -16,19 +16,19 @@ Interval = tuple[float, State, int]
 class Average:
     """An exponential moving average, normalised so that it owes nothing to its starting value."""
 
-    def __init__(self, net: Network, decay: float) -> None:
+    def __init__(self, net: Network, decay: float, start: int = -1) -> None:
         # A tied parameter is kept under each name, or loading its other name would undo the mean.
         named = net.named_parameters(remove_duplicate=False)
         self._live = {name: p for name, p in named if p.requires_grad}
-        self._decay = decay
+        self._decay, self._start = decay, start
         self.state: dict[str, Any] = {
             "mean": {name: p.detach().clone() for name, p in self._live.items()},
             "mass": 0.0,
         }
 
     @torch.no_grad()
-    def update(self) -> None:
-        mass = self.state["mass"] = self._decay * self.state["mass"] + 1
+    def update(self, step: int = 0) -> None:
+        mass = self.state["mass"] = self._decay * self.state["mass"] * (step > self._start) + 1
         torch._foreach_lerp_(list(self.state["mean"].values()), list(self._live.values()), 1 / mass)
 
     def checkpoint(self, validation_loss: Callable[[], float | None]) -> State:
@@ -75,10 +75,12 @@ class Swad(Average):
             state["open"], state["stopped"] = [], True
 
 
-def make_average(net: Network, train: Train) -> Average | None:
+def make_average(net: Network, train: Train, mean_from: int | None = None) -> Average | None:
     if train.average == "swad":
         return Swad(net, train.swad_tolerance)
-    return Average(net, train.ema_decay) if train.average == "ema" else None
+    if train.average == "ema":
+        return Average(net, train.ema_decay)
+    return None if mean_from is None else Average(net, 1.0, mean_from)
 
 
 def _merge(intervals: list[Interval]) -> Interval:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from oodbench.api import Network, Optimizer, Train
+from oodbench.engine.fast.fused import DirectStep
 from oodbench.engine.trainer.scaling import LossScale
 from oodbench.util.errors import UserError
 
@@ -43,6 +44,7 @@ class Optimizing:
                 part for group in self.opt.param_groups for part in self._by_rate(group)
             ]
         self._rates = [group["lr"] for group in self.opt.param_groups]
+        self._direct = DirectStep(self.opt)
 
     def step(self, factor: float, divisor: float, first: Backward, again: Backward) -> None:
         """Update by `first`'s gradients. An optimizer that wants more gets them from `again`."""
@@ -59,7 +61,7 @@ class Optimizing:
             self.plugin.step(self.opt, closure)
         else:
             self._regularised(first, divisor)
-            self._scale.step(self.opt)
+            self._scale.step(self.opt, self._direct)
         for position, group in enumerate(groups):  # an optimizer may set a rate of its own
             if factor and group["lr"] != self._rates[position] * factor:
                 self._rates[position] = group["lr"] / factor
@@ -73,7 +75,7 @@ class Optimizing:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.opt.load_state_dict(state["state"])
-        self._rates = state["rates"]
+        self._rates, self._direct = state["rates"], DirectStep(self.opt)
 
     def _regularised(self, backward: Backward, divisor: float) -> Tensor:
         self.clear()
@@ -84,7 +86,7 @@ class Optimizing:
                 grads: Any = [parameter.grad for parameter in moved]
                 torch._foreach_add_(grads, list(moved), alpha=2 * self._train.l2 / divisor)
         if self._train.clip:
-            nn.utils.clip_grad_norm_(self.parameters, self._train.clip)
+            _clip([p.grad for p in self.parameters if p.grad is not None], self._train.clip)
         return loss
 
     def _by_rate(self, group: dict[str, Any]) -> list[dict[str, Any]]:
@@ -95,6 +97,14 @@ class Optimizing:
             group | {"params": parameters, "lr": group["lr"] * multiple}
             for multiple, parameters in members.items()
         ]
+
+
+@torch.no_grad()
+def _clip(grads: list[Tensor], limit: float) -> None:
+    """As `clip_grad_norm_` does, without its sorting of tensors by device and type."""
+    if grads:
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+        torch._foreach_mul_(grads, (limit / (norm + 1e-6)).clamp(max=1.0))
 
 
 def trainable(*modules: nn.Module) -> list[nn.Parameter]:

@@ -1,6 +1,6 @@
 """Loss scaling for fp16, with no wait for the device whatever the optimizer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -25,8 +25,8 @@ class LossScale(nn.Module):
     def unscale_(self, parameters: list[nn.Parameter]) -> None:
         pass
 
-    def step(self, opt: torch.optim.Optimizer) -> None:
-        opt.step()
+    def step(self, opt: torch.optim.Optimizer, direct: Callable[[], None]) -> None:
+        direct()
 
 
 class DynamicLossScale(LossScale):
@@ -58,7 +58,7 @@ class DynamicLossScale(LossScale):
             inverse = self.factor.reciprocal()
             torch._amp_foreach_non_finite_check_and_unscale_(grads, self.overflowed, inverse)
 
-    def step(self, opt: Any) -> None:
+    def step(self, opt: Any, direct: Callable[[], None]) -> None:
         if getattr(opt, "_step_supports_amp_scaling", False):  # a fused kernel skips by itself
             opt.grad_scale, opt.found_inf = None, self.overflowed
             opt.step()

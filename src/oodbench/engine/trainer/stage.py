@@ -86,7 +86,7 @@ class Stage:
         self.stepper = Stepper(
             net, objective, recipe.optimizer, train, self.total, self.hardware, recipe.rate
         )
-        self.average = make_average(net, train)
+        self.average = make_average(net, train, objective.average_from)
         self.history = History()
         self._next_step = 0
         self._sums: dict[str, tuple[Any, int]] = {}
@@ -106,7 +106,7 @@ class Stage:
         for batch in self.sampler.batches(range(self._next_step, self.total), self.hardware.device):
             if batch.step == self.stepper.objective.penalty_from:
                 # SWAD would otherwise end its valley here, and keep a model with no penalty.
-                self.average = make_average(self.net, train)
+                self.average = make_average(self.net, train, self.stepper.objective.average_from)
             self.step(batch)
             is_checkpoint = train.is_checkpoint(batch.step, rows)
             # Reading the loss would make a GPU wait, so there it is read only at checkpoints.
@@ -137,7 +137,7 @@ class Stage:
         logged.clear()
         self._next_step = batch.step + 1
         if self.average:
-            self.average.update()
+            self.average.update(batch.step)
 
     def _add(self, name: str, term: Tensor | float) -> None:
         total, count = self._sums.get(name, (0.0, 0))

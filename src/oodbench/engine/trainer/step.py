@@ -53,7 +53,8 @@ class Stepper:
 
     def __call__(self, batch: Batch) -> Tensor:
         """Update the network, and return the objective's value before the update."""
-        if batch.step == self.objective.reset_optimizer_at:
+        resets = self.objective.reset_optimizer_at
+        if batch.step in (resets if isinstance(resets, tuple) else (resets,)):
             self.optimizing.reset()
         needs_closure = self.optimizing.plugin.needs_closure
         state = [getattr(module, name).clone() for module, name in self._state_slots]
@@ -73,7 +74,7 @@ class Stepper:
             self.backward_passes = passes
 
     def rate(self, step: int) -> float:
-        return self._rate * self._train.lr_factor(step, self._total)
+        return self._rate * self.objective.rate_factor(step) * self._train.lr_factor(step, self._total)
 
     def replay(self, batch: Batch, wanted: Wanted) -> Tensor:
         """Compute one step's gradients again, from the update's first state, and change nothing."""

@@ -1,3 +1,9 @@
 """Methods for adapting a pretrained network."""
 
-NAMES: dict[str, str] = {}
+NAMES = {
+    "lp-ft": "probing:LPFT",
+    "erm-plus-plus": "probing:ERMPlusPlus",
+    "miro": "miro:MIRO",
+    "mixstyle": "mixstyle:MixStyle",
+    "soup": "soup:Soup",
+}
