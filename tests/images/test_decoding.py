@@ -48,13 +48,13 @@ def png16(values, *chunks):
     )
 
 
-def tiff16(values, order, deflated):
+def tiff16(values, order, deflated, planes=1):
     """Write 16-bit RGB by the TIFF 6 specification."""
     rows, columns, _ = values.shape
     strip = values.astype(f"{order}u2").tobytes()
     strip = zlib.compress(strip) if deflated else strip
     tags = {256: columns, 257: rows, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 8, 277: 3}
-    tags |= {278: rows, 279: len(strip)}
+    tags |= {278: rows, 279: len(strip), 284: planes}
     entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, v, 0) for tag, v in tags.items())
     start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(strip))
     return start + strip + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
@@ -181,6 +181,19 @@ def test_a_picture_has_one_key_in_any_format_and_a_flat_one_at_any_size(tmp_path
     keys = images_of(tmp_path, *same, saved(picture, "PNG"), *flat).row_keys(np.arange(6)).tolist()
 
     assert [keys.index(key) for key in keys] == [0, 0, 0, 3, 4, 4]
+
+
+@pytest.mark.parametrize("form", ["PNG", "BMP", "PPM", "GIF", "WEBP"])
+def test_half_a_file_is_refused_and_not_half_black(form):
+    data = saved(photograph(60, 60), form)
+
+    with pytest.raises(UserError):
+        decode(data[: len(data) // 2])
+
+
+def test_deep_colour_that_pillow_would_garble_is_refused():
+    with pytest.raises(UserError, match="plane by plane"):
+        decode(tiff16(np.zeros((2, 2, 3)), "<", deflated=False, planes=2))
 
 
 def test_a_phones_heic_photograph_is_read():

@@ -1,5 +1,7 @@
 """A user's folders, as people keep them."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -106,6 +108,19 @@ def test_a_patients_images_stay_on_one_side(tmp_path, entity, layout, seed):
 
     assert all(map(len, splits))
     assert sum(len(parts(rows, 2)) for rows in splits) == 10
+
+
+def test_what_was_guessed_or_left_out_is_noted(tmp_path):
+    assert not ImageFolder(path=write(tmp_path / "plain", "{}/{}", AB, PETS, count=1)).notes()
+    root = write(tmp_path / "own", "all/{}/{}/visit", AB, PETS, count=1)
+    for name in ("all/a/cat/scan.dcm", "all/b/loose.png", "README.md"):
+        (root / name).touch()
+
+    layout, left_out, nested = ImageFolder(path=root).notes()
+
+    assert "*/domain/class/image" in layout
+    assert re.fullmatch(r"2 files .* all/a/cat/scan\.dcm", left_out)
+    assert 'entity = "folder"' in nested
 
 
 def test_an_image_without_an_entity_is_named(tmp_path):

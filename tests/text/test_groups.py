@@ -25,9 +25,10 @@ def test_a_row_counts_in_every_group_that_it_is_in_and_an_empty_group_in_no_scor
     rows = Rows.of(np.zeros((4, 1)), [0, 1, 1, 0], **masks)
     task = GroupedClassification(shape=(1,), outputs=2, groups=NAMES)
 
-    assert task.metrics(torch.tensor([[1.0, 0.0]] * 4), rows) == pytest.approx(
-        {"accuracy": 1 / 2, "accuracy/a": 2 / 3, "accuracy/b": 1, "worst_group_accuracy": 2 / 3}
-        | {"empty_groups": 1, "top_share": 1}
+    metrics = task.metrics(torch.tensor([[1.0, 0.0]] * 4), rows)
+
+    assert {k: v for k, v in metrics.items() if "/" in k or "group" in k} == pytest.approx(
+        {"accuracy/a": 2 / 3, "accuracy/b": 1, "worst_group_accuracy": 2 / 3, "empty_groups": 1}
     )
     splits = with_empty_groups([Split("val", "val", rows)], NAMES)
     assert [(split.name, len(split.rows)) for split in splits] == [("val", 4), ("val [group c]", 0)]

@@ -199,8 +199,8 @@ def test_both_sets_learn_and_select_on_their_own_metric(wilds, tiny_bert, tmp_pa
         study,
         """SELECT dataset, step, val_score, id_score, ood_score,
             max(value) FILTER (split = 'val' AND metric = 'accuracy') AS average,
-            max(value) FILTER (split = 'val' AND ends_with(metric, '_accuracy')) AS val,
-            max(value) FILTER (split = 'test' AND ends_with(metric, '_accuracy')) AS test
+            max(value) FILTER (split = 'val' AND metric SIMILAR TO '(worst|10th).*') AS val,
+            max(value) FILTER (split = 'test' AND metric SIMILAR TO '(worst|10th).*') AS test
         FROM checkpoints JOIN trials USING (trial_id) JOIN metrics USING (trial_id, step)
         GROUP BY ALL""",
     )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from oodbench.data.cache import code_stamp, discard, fill_unless_busy, is_cached, read_cached
-from oodbench.data.inputs import Array, Inputs
+from oodbench.data.inputs import Array, Inputs, send
 from oodbench.data.progress import progress
 from oodbench.data.sampling import ahead
 from oodbench.util.hashing import digest
@@ -77,9 +77,7 @@ class _Features(Inputs):
         return torch.from_numpy(self._read(index)) if self.slow else self._resident.load(index, rng)
 
     def finish(self, loaded: Tensor, device: torch.device) -> Tensor:
-        if self.slow:
-            return loaded.to(device, non_blocking=True)
-        return self._resident.finish(loaded, device)
+        return send(loaded, device) if self.slow else self._resident.finish(loaded, device)
 
     @cached_property
     def _resident(self) -> Array:
@@ -149,7 +147,7 @@ def _compute(
 @contextmanager
 def _exact_fp32(device: torch.device) -> Iterator[None]:
     """Whatever precision the trial that first needs the features trains in."""
-    settings = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)
+    settings = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
     before = [setting.fp32_precision for setting in settings]
     try:
         for setting in settings:

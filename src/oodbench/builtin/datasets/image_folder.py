@@ -30,6 +30,7 @@ from oodbench.builtin.datasets.folders.base import ClassFolders
 from oodbench.builtin.datasets.folders.layout import LEVELS, Leaf, guess_layout, leaves, role_of
 
 _MOST_DOMAINS_IN_A_BATCH = 8
+_PAPERWORK = (".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".toml", ".yaml")
 
 
 class ImageFolder(ClassFolders):
@@ -102,6 +103,27 @@ class ImageFolder(ClassFolders):
 
     def legend(self, raw: Path) -> Mapping[str, Any]:
         return {"classes": self._classes(leaves(self.path, self._layout()))}
+
+    def notes(self) -> Sequence[str]:
+        layout, notes = self._layout(), []
+        if self.layout == "auto" and layout != "domain/class":
+            notes.append(f"the folders were read as {layout}/image. To change that, set `layout`")
+        if "domain" not in layout and "split" not in layout:
+            notes.append("the test images are a random share, so the OOD score measures no shift")
+        files = list_images(self.path, ".", ("",))
+        depth = layout.count("/") + 1
+        used = {f for f in files if f.count("/") >= depth and f.lower().endswith(self.extensions)}
+        if others := [f for f in files if f not in used and not f.lower().endswith(_PAPERWORK)]:
+            notes.append(
+                f"{len(others):,} files are no images in a class's folder, and were left out, "
+                f"such as {others[0]}"
+            )
+        if not self.entity and used and all(name.count("/") > depth for name in used):
+            notes.append(
+                "each class has folders within it. If those are patients or scenes, set "
+                'entity = "folder", or validation will share them with training'
+            )
+        return notes
 
     def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
         folders = leaves(self.path, self._layout())

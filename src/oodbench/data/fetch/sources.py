@@ -159,8 +159,8 @@ class Source:
             self.from_tables(tables, draft / self.name)
         if root := self._root(draft):
             return root
-        found = ", ".join(sorted(path.name for path in draft.iterdir())[:8]) or "nothing"
-        raise UserError(f"no folder in it holds {', '.join(self.expects)}. It has {found}.")
+        names = ", ".join(sorted(path.name for path in draft.iterdir())[:8]) or "nothing"
+        raise UserError(f"no folder in it holds {', '.join(self.expects)}. It has {names}.")
 
     def _own_tables(self, origin: str) -> list[Path]:
         """Return the tables at a user's path, unless the published files are there too."""

@@ -6,21 +6,21 @@ import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pi_heif import register_heif_opener
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TiffImageFile
 
 from oodbench.data.images.depth import Extent, Scale, common_scale, to_bytes
 from oodbench.util.errors import UserError, one_line
 
-ImageFile.LOAD_TRUNCATED_IMAGES = True  # VLCS has such files
 register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # there is a limit below
 
-# Pillow also opens formats such as EPS, by running another program on the file.
-_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "HEIF", "JPEG2000")
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _MOST_PIXELS = 150_000_000
 _PALE = 192
 """A pixel with no channel darker than this hardly shows on white."""
@@ -116,7 +116,10 @@ def _parse(data: bytes, upright: bool) -> Picture:
 
 def _open(data: bytes) -> ImageFile.ImageFile:
     Image.init()
-    image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+    if data.startswith(_JPEG_START) and not data.endswith(_JPEG_END):
+        data += _JPEG_END  # VLCS has truncated files, which viewers show as far as they go
+    # Pillow reads EPS by running another program on the file.
+    image = Image.open(io.BytesIO(data), formats=[name for name in Image.ID if name != "EPS"])
     if image.width * image.height > _MOST_PIXELS:
         raise Image.DecompressionBombError
     return image
@@ -136,22 +139,32 @@ def _wide_channels(data: bytes, image: ImageFile.ImageFile, upright: bool) -> ND
     """
     if image.mode not in ("RGB", "RGBA") or not image.tile:
         return None
-    decoder, _, _, arguments = image.tile[0]
-    layout, *others = arguments if isinstance(arguments, tuple) and arguments else [arguments]
+    if isinstance(image, TiffImageFile):
+        tags = image.tag_v2
+        if tags.get(PLANAR_CONFIGURATION) == 2 and 16 in tags.get(BITSPERSAMPLE, ()):
+            raise ValueError("its 16-bit colours are stored plane by plane. Save them interleaved")
+    decoder, (layout, *others) = image.tile[0].codec_name, _arguments(image.tile[0])
     if decoder == "ppm" and others[-1] > 255:
-        decoder, layout, others = "raw", "RGB;16B", []
+        decoder, layout = "raw", "RGB;16B"
     if ";16" not in str(layout) or layout[-1] not in _OTHER_BYTE or "a" in layout:
         return None
 
     def read(layout: str) -> NDArray:
         again = _open(data)
-        given = (layout, *others) if others else layout
-        again.tile = [tile._replace(codec_name=decoder, args=given) for tile in again.tile]
+        for position, tile in enumerate(again.tile):
+            others = _arguments(tile)[1:] if tile.codec_name == decoder else ()
+            given = (layout, *others) if others else layout
+            again.tile[position] = tile._replace(codec_name=decoder, args=given)
         return np.asarray(_load(again, upright))
 
     if layout == "LA;16B":  # whose four bytes pass for RGBA's
         return read("RGBA").view(">u2")
     return read(layout).astype(np.uint16) << 8 | read(layout[:-1] + _OTHER_BYTE[layout[-1]])
+
+
+def _arguments(tile: Any) -> tuple[Any, ...]:
+    """Return what a tile's decoder is given. The first is the layout of a pixel's bytes."""
+    return tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
 
 
 def _if_seen(alpha: Image.Image | None) -> Image.Image | None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from oodbench.data.inputs import Inputs
 from oodbench.util.hashing import digest
 
 Text = str | tuple[str, str]
-_Column = list[str] | pa.Array | pa.ChunkedArray
+_Column: TypeAlias = list[str] | pa.Array | pa.ChunkedArray
 
 _CHUNK = 1024  # texts
 

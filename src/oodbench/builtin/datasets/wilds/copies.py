@@ -31,7 +31,7 @@ def patch_name(patient: Any, node: Any, x: Any, y: Any) -> str:
 
 
 def waterbirds(tables: Sequence[Path], folder: Path) -> None:
-    records = []
+    records: list[tuple[str, int, int, int]] = []
     for table, row in table_rows(tables, ["image", "label", "place"]):
         name = f"images/{len(records):05}.jpg"
         write_image(row["image"], folder, name)

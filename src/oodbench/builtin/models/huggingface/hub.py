@@ -35,7 +35,7 @@ def load_normalisation(arch: str, config: Any, channels: int) -> tuple[list[floa
     from transformers import IMAGE_PROCESSOR_MAPPING, AutoImageProcessor
 
     if Path(arch).is_dir() and not any(Path(arch).glob("*processor_config.json")):
-        with _explained(arch, "image processor"):
+        with explained(arch, "image processor"):
             kinds = IMAGE_PROCESSOR_MAPPING[type(config)]
             processor = next(filter(None, kinds.values() if isinstance(kinds, dict) else kinds))()
     else:
@@ -90,7 +90,7 @@ def width(arch: str, pretrained: bool, backbone: Callable[[], nn.Module], exampl
 
     def build(folder: Path) -> None:
         net = fixed_backbone(backbone)
-        with _explained(arch, "architecture", "run on these inputs"), torch.random.fork_rng([]):
+        with explained(arch, "architecture", "run on these inputs"), torch.random.fork_rng([]):
             (folder / "width").write_text(str(net(example).shape[1]))
 
     key = f"width-{digest(weights_key(arch, pretrained), getattr(example, 'shape', 'text'))}"
@@ -100,7 +100,7 @@ def width(arch: str, pretrained: bool, backbone: Callable[[], nn.Module], exampl
 def load_model(auto: Any, arch: str, config: Any, pretrained: bool) -> Any:
     """Return the fp32 model that the class `auto` has for `config`."""
     if not pretrained:
-        with _explained(arch, "architecture"):
+        with explained(arch, "architecture"):
             return auto.from_config(config, dtype=torch.float32, trust_remote_code=False)
 
     def load(**how: Any) -> Any:
@@ -128,16 +128,16 @@ def _load(arch: str, what: str, load: Callable[..., T]) -> T:
     """Load what is on this machine. The hub is asked only for what is not, so workers never ask."""
     how = {"pretrained_model_name_or_path": arch, "trust_remote_code": False}
     if not Path(arch).is_dir():
-        with suppress(UserError), _explained(arch, what), _without_progress_bars():
+        with suppress(UserError), explained(arch, what), _without_progress_bars():
             return load(**how, local_files_only=True)
-        with _explained(arch, what):
+        with explained(arch, what):
             return load(**how)
-    with _explained(arch, what), _without_progress_bars():
+    with explained(arch, what), _without_progress_bars():
         return load(**how)
 
 
 @contextmanager
-def _explained(arch: str, what: str, doing: str = "loaded") -> Iterator[None]:
+def explained(arch: str, what: str, doing: str = "loaded") -> Iterator[None]:
     """Turn the library's failures into one message, and silence its notes on a new head."""
     from transformers.utils import logging
 
@@ -146,7 +146,7 @@ def _explained(arch: str, what: str, doing: str = "loaded") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a damaged file raises whatever its parser does
-        if is_disk_full(error):
+        if isinstance(error, UserError) or is_disk_full(error):
             raise
         cause = one_line(error)
         if "trust_remote_code" in str(error):

@@ -134,8 +134,9 @@ def _start_from_names(head: nn.Module, settings: "Transformers", task: Task) -> 
     prompts = [settings.prompt.replace("{}", name.replace("_", " ")) for name in task.class_names]
 
     def build(folder: Path) -> None:
-        with torch.random.fork_rng([]), torch.no_grad():
-            config = hub.load_config(arch)
+        config = hub.load_config(arch)
+        how = "used for a zero-shot head (see model.zero_shot)"
+        with torch.random.fork_rng([]), torch.no_grad(), hub.explained(arch, "text encoder", how):
             state = _zero_shot_head(arch, config, prompts) if _pairs_with_text(config) else {}
         safetensors.torch.save_file(state, folder / "head.safetensors")
 
