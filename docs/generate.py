@@ -35,8 +35,9 @@ def plugins() -> Iterator[str]:
         "`oodbench show NAME` prints the same. A setting with a range is searched unless the spec "
         "pins it.\nA dataset's protocol may change other plugins' defaults."
     )
-    for kind, entries in registry.catalogue().entries.items():
-        yield f"## {kind.title()}s"
+    for kind in (*registry.KINDS, "search"):
+        entries = registry.catalogue().entries[kind]
+        yield f"## {kind.title()}{'es' if kind == 'search' else 's'}"
         first: dict[str, str] = {}
         for name, entry in entries.items():
             if entry.package in PACKAGES:

@@ -99,13 +99,14 @@ class Faulty(Algorithm):
     unused: Annotated[float, Search(0, 1)] = 0.0
 
     def fit(self, run, data):
+        net = run.train("final", data, Phase(Risk(run.task)))
         if self.while_exists.exists():
             if self.how == "raise":
                 raise ZeroDivisionError("a bug in the plugin")
             if self.how == "die-once":
                 self.while_exists.unlink()
             os.kill(os.getpid(), signal.SIGKILL)
-        return run.train("final", data, Phase(Risk(run.task)))
+        return net
 
 
 class Negating(Algorithm):

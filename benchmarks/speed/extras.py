@@ -25,11 +25,11 @@ MODELS = {
 
 def choices(folder):
     """Every algorithm with SGD, and ERM with every optimizer, against ERM with SGD."""
-    from oodbench.engine.hardware import tune_process
-    from oodbench.engine.trainer.run import Trainer
+    from oodbench.api import InapplicableError
+    from oodbench.engine.hardware import CPU, tune_process
+    from oodbench.engine.trainer.run import Trainer, Workspace
     from oodbench.engine.workload import load_workload
     from oodbench.spec import load_study
-    from oodbench.store.journal import Journal
 
     def seconds(algorithm, optimizer, model, steps):
         place = Path(mkdtemp(dir=folder))
@@ -38,10 +38,13 @@ def choices(folder):
         methods = {"algorithms": [{"name": algorithm}], "optimizers": [{"name": optimizer}]}
         study_command(place, {"datasets": [dataset], **methods})
         [cell] = load_study(place / "spec.toml").cells
-        params = cell.params(steps=steps)
-        workload = load_workload(params, cell.held_out, place, 0)
+        spec = cell.trial(steps=steps)
+        workload = load_workload(spec, place)
         began = time.process_time()
-        Trainer(params, workload, 0, Journal(place), place, math.inf).fit()
+        try:
+            Trainer(spec, workload, CPU, Workspace(place, place)).fit()
+        except InapplicableError:
+            return math.nan
         return time.process_time() - began
 
     tune_process()
@@ -112,9 +115,10 @@ def write_sweep(folder, runs):
 def preparing(folder):
     """From a dataset's files to rows that a model can train on."""
     import samples
+    from inside import workload_of
 
     from oodbench.engine.hardware import tune_process
-    from oodbench.engine.workload import forget_workloads, load_workload
+    from oodbench.engine.workload import forget_workloads
 
     tune_process()
     linear, text = {"name": "linear"}, {"name": "transformers", "max_tokens": 300}
@@ -133,9 +137,7 @@ def preparing(folder):
             for _ in range(2):
                 forget_workloads()
                 began = time.process_time()
-                work = load_workload(
-                    {"dataset": {"name": name}, "model": model | arch}, (), data, 0
-                )
+                work = workload_of(name, model | arch, data)
                 seconds.append(time.process_time() - began)
             rows = sum(len(split.rows) for split in work.splits)
             print(f"{name:16}{rows:8,} rows {seconds[0]:6.2f} s, and again {seconds[1]:.2f} s")

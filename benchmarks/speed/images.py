@@ -55,8 +55,7 @@ def cost_per_image(files: list[Path]) -> None:
     import torchvision.transforms as T
     from PIL import Image
 
-    from oodbench.data.images import Images
-    from oodbench.data.images.inputs import DOMAINBED, Transform
+    from oodbench.api.images import DOMAINBED, Images, Transform
     from oodbench.engine.hardware import tune_process
 
     tune_process()

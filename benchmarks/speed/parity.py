@@ -17,14 +17,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import samples
 import torch
+from inside import workload_of
 from torch import nn
 
 from oodbench.api import Risk, Rows, Train
 from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware, tune_process
 from oodbench.engine.trainer.evaluation import Evaluator
-from oodbench.engine.trainer.stage import Stage
-from oodbench.engine.workload import load_workload
+from oodbench.engine.trainer.stage import Recipe, Stage
 from oodbench.plugin import registry
 
 RESNET = {"name": "timm", "batch_norm": "frozen"}
@@ -45,7 +45,7 @@ def copy_weights(ours, theirs):
 def compare(dataset, held_out, model, method, rows, steps, data):
     from domainbed import algorithms, hparams_registry
 
-    work = load_workload({"dataset": {"name": dataset}, "model": model}, [held_out], data, 0)
+    work = workload_of(dataset, model, data, [held_out])
     task, domains, hardware = work.task, work.train.env_count, Hardware.choose("fp32")
     peer_name = {"pacs": "PACS", "colored-mnist": "ColoredMNIST"}[dataset]
     hparams = hparams_registry.default_hparams(method.upper(), peer_name)
@@ -64,7 +64,7 @@ def compare(dataset, held_out, model, method, rows, steps, data):
     adam = registry.build("optimizer", {"name": "adam", "lr": hparams["lr"]})
     evaluator = Evaluator(work, hardware, 1, 0)
     train = Train(steps=steps, batch_size=rows * domains)
-    stage = Stage(net, work.train, objective, adam, train, evaluator, 0)
+    stage = Stage(net, Recipe(work.train, objective, train, adam), evaluator, 0)
 
     def normalised(x):  # DomainBed's loader does this, and oodbench's network
         return (x - net.features.mean) / net.features.std if dataset == "pacs" else x

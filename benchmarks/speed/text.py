@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from inside import workload_of
 from transformers import AutoTokenizer
 
 from oodbench.api import Risk, Train
@@ -23,7 +24,6 @@ from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware, tune_process
 from oodbench.engine.trainer.evaluation import Evaluator
 from oodbench.engine.trainer.step import Stepper
-from oodbench.engine.workload import load_workload
 from oodbench.plugin import registry
 
 # WILDS scores 178,962 comments for every 269,038 that it trains on.
@@ -78,9 +78,7 @@ def main():
     dataset = registry.build("dataset", {"name": "civilcomments"})
     protocol = dataset.protocol()
     entry, train = {**protocol.model, "arch": args.arch}, Train(**protocol.train)
-    workload = load_workload(
-        {"dataset": {"name": "civilcomments"}, "model": entry}, (), args.data, 0
-    )
+    workload = workload_of("civilcomments", entry, args.data)
     texts = next(dataset.prepare(args.data, 0)).rows.inputs
     torch.manual_seed(0)
     net = registry.build("model", entry).build(workload.task)

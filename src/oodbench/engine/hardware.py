@@ -27,13 +27,19 @@ class Hardware:
     def choose(cls, precision: str, needs_closure: bool = False, cpu: bool = False) -> "Hardware":
         device = torch.device("cuda", 0) if not cpu and torch.cuda.is_available() else CPU.device
         check_precision(precision, needs_closure)
-        if precision == "auto":
-            precision = "fp32"
-            if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-                precision = "bf16"
-            elif device.type == "cuda" and not needs_closure:
-                precision = "fp16"
-        return cls(device, precision)
+        if precision != "auto":
+            return cls(device, precision)
+        low = ["bf16", *["fp16"] * (not needs_closure)] if device.type == "cuda" else []
+        return next(one for name in [*low, "fp32"] if (one := cls(device, name)).is_native)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the device computes in this precision. Emulating it can take 300 times longer."""
+        if self.precision != "bf16":
+            return self.precision == "fp32" or self.is_gpu
+        if self.is_gpu:
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cpu._is_avx512_bf16_supported()
 
     @property
     def is_gpu(self) -> bool:

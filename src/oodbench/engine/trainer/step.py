@@ -74,7 +74,9 @@ class Stepper:
             self.backward_passes = passes
 
     def rate(self, step: int) -> float:
-        return self._rate * self.objective.rate_factor(step) * self._train.lr_factor(step, self._total)
+        return (
+            self._rate * self.objective.rate_factor(step) * self._train.lr_factor(step, self._total)
+        )
 
     def replay(self, batch: Batch, wanted: Wanted) -> Tensor:
         """Compute one step's gradients again, from the update's first state, and change nothing."""

@@ -73,7 +73,7 @@ def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> TrialResu
         attempt = Attempt(versions(job.spec.plugins))
         if ended := _ended_unstored(job, journal, attempt):
             return ended
-        hardware, started = _hardware(job), time.perf_counter()
+        hardware, started = hardware_for(job), time.perf_counter()
         journal.write(attempt)
         result = replace(
             _outcome(job, hardware, journal),
@@ -100,10 +100,16 @@ def _ended_unstored(job: Job, journal: Journal, attempt: Attempt) -> TrialResult
     return last if same and last.status in FINISHED else None
 
 
-def _hardware(job: Job) -> Hardware:
+def hardware_for(job: Job) -> Hardware:
+    """Return what this worker would train the trial on, once it has proved that."""
     precision, needs_closure = job.spec.train.precision, job.spec.optimizer.load().needs_closure
     settled = job.precision if precision == "auto" else None
     hardware = Hardware.choose(settled or precision, needs_closure, job.device == "cpu")
+    if settled and not hardware.is_native:
+        raise WorkerUnfitError(
+            f"This cell's trials train in {settled}, which {platform.node()} cannot. Continue on "
+            "hardware that can, or start a new study with --out."
+        )
     ensure_fit(hardware, job.device)
     return hardware
 
