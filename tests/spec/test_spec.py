@@ -1,7 +1,9 @@
+import itertools
 from pathlib import Path
 
 import pytest
 from harness import with_toys, write_spec
+from images.miniatures import write_image
 
 from oodbench.plugin.protocol import Train
 from oodbench.search import Choices
@@ -183,6 +185,14 @@ def test_a_path_is_relative_to_the_spec_and_no_part_of_the_cells_id(cells, tmp_p
 
     assert here.params()["dataset"]["size_file"] == str(tmp_path / "n.txt")
     assert here.id == there.id
+
+
+def test_a_setting_that_only_lifts_a_refusal_is_no_part_of_the_cells_id(cells, tmp_path):
+    for domain, name in itertools.product("ab", "xy"):
+        write_image(tmp_path / "photos" / domain / name / "0.png")
+    table = "datasets.0={name='image-folder', path='photos', test='a'}"
+
+    assert cells(table)[0].definition == cells(table, "datasets.0.exact_names=true")[0].definition
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,7 @@ class Catalogue:
     """The built-ins whose names a user's plugin has, each under its new name."""
     files: dict[Path, str] = field(default_factory=dict)
     """The digest of each file that `add_file` has loaded."""
+    sources: dict[Path, bytes] = field(default_factory=dict)
 
     def add(self, hook_module: object, package: str) -> None:
         """Take in the names that a module's hooks return."""
@@ -159,7 +160,7 @@ def add_file(path: Path, source: bytes | None = None) -> bytes:
             f"{path} adds no plugin. It needs a function such as oodbench_algorithms, "
             'under @hookimpl, that returns {"NAME": f"{__name__}:CLASS"}.'
         )
-    known.files[path] = content
+    known.files[path], known.sources[path] = content, source
     return source
 
 

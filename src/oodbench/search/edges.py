@@ -23,24 +23,33 @@ class _End:
 
 
 class Edges:
-    """Proposes the best trial again with one setting past an end, which then moves out to it."""
+    """Proposes the best trial again with one setting past an end, and moves that end out."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
         self._results: list[tuple[Values, float]] = []
         self._weighed = 0
-        self._moves: dict[_End, int] = {}
+        self._wins: dict[_End, int] = {}
+        self._lost_from: dict[_End, float] = {}
         self._pending: dict[_End, float] = {}
 
     def tell(self, values: Values, cost: float | None) -> None:
-        self._results.append((values, math.inf if cost is None else cost))
-        for end, value in list(self._pending.items()):
-            if values[end.key] == value:
-                del self._pending[end]
-                self._moves[end] = self._moves.get(end, 0) + 1
-                span = self._range(end.key)
-                low, high = min(span.low, value), max(span.high, value)
-                self.space = self.space | {end.key: replace(span, low=low, high=high)}
+        cost = math.inf if cost is None else cost
+        for end in [end for end, value in self._pending.items() if values[end.key] == value]:
+            self._move(end, self._pending.pop(end), all(cost <= c for _, c in self._results))
+        self._results.append((values, cost))
+
+    def _move(self, end: _End, tried: float, is_best: bool) -> None:
+        """Move an end out to a trial that did well, and otherwise a third of the way."""
+        span = self._range(end.key)
+        now = span.high if end.side > 0 else span.low
+        if is_best:
+            self._wins[end] = self._wins.get(end, 0) + 1
+        else:
+            self._lost_from[end] = now
+            tried = span.unscaled((2 * span.scaled(now) + span.scaled(tried)) / 3)
+        moved = replace(span, low=min(span.low, tried), high=max(span.high, tried))
+        self.space = self.space | {end.key: moved}
 
     def ask(self) -> Values | None:
         """Return a trial beyond an end, if the results since the last ask call for one."""
@@ -53,7 +62,7 @@ class Edges:
         if least > 0 and all(cost == least for _, cost in self._results):
             # Nothing has learnt, or all has diverged, so each end is tried in turn.
             likely = -1 if least == math.inf else 1
-            order = sorted(ends, key=lambda end: (self._moves.get(end, 0), end.side != likely))
+            order = sorted(ends, key=lambda end: (self._wins.get(end, 0), end.side != likely))
         else:
             trends = {end: self._trend(end) for end in ends if self._is_near(best, end)}
             order = sorted((e for e in trends if trends[e] >= MIN_TREND), key=lambda e: -trends[e])
@@ -70,7 +79,7 @@ class Edges:
             for side, now, limit in ((-1, span.low, span.floor), (1, span.high, span.ceiling)):
                 end = _End(key, side)
                 if limit is not None and limit != now and end not in self._pending:
-                    stride = span.stride() * 2 ** self._moves.get(end, 0)
+                    stride = span.stride() * 2 ** self._wins.get(end, 0)
                     beyond = span.unscaled(span.scaled(now) + side * stride)
                     yield end, min(beyond, limit) if side > 0 else max(beyond, limit)
 
@@ -78,6 +87,8 @@ class Edges:
         span, value = self._range(end.key), best[end.key]
         if span.log and value <= 0:  # a default that turns the setting off
             return False
+        if end in self._lost_from:  # only a best trial on the ground gained since is news
+            return end.side * (value - self._lost_from[end]) > 0
         return end.side * (span.quantile(span.nearest(value)) - 0.5) >= 0.5 - OUTER
 
     def _trend(self, end: _End) -> float:

@@ -49,7 +49,7 @@ class Cell:
                 definition[key] = _describe(search) | further
             elif setting.search and isinstance(cap := setting.search.high, Steps):
                 definition[key] = f"{setting.values[0].written}, at most {cap.share} of steps"
-            elif setting.grid or not (setting.is_path and key.startswith("dataset.")):
+            elif setting.grid or not setting.incidental:
                 definition[key] = setting.values[0].written
         if self.searched:
             definition |= {f"search.{k}": v for k, v in self.search.definition().items()}

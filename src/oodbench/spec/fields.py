@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from oodbench.plugin.settings import FolderOrName, Search, Settings, Under
+from oodbench.plugin.settings import FolderOrName, NoEffect, Search, Settings, Under
 from oodbench.spec.ranges import Prior, Situation, reach
 from oodbench.util.errors import UserError, suggest
 from oodbench.util.tomlfile import reason
@@ -35,7 +35,8 @@ class Setting:
     search: Search | None = None
     integer: bool = False
     grid: bool = False
-    is_path: bool = False
+    incidental: bool = False
+    """Whether it only says where or whether a dataset is read. Its content is checked instead."""
     factory: Any = None
     """The default that the class itself declares."""
     written: bool = False
@@ -60,7 +61,9 @@ class Field:
         if not self.info.is_required():
             declared = self.info.get_default(call_default_factory=True)
             self.factory = self.adapter.dump_python(declared, mode="json", warnings=False)
-        self.blank = Setting((), integer=self.integer, is_path=Path in types, factory=self.factory)
+        no_effect = any(isinstance(marker, NoEffect) for marker in self.info.metadata)
+        incidental = getattr(cls, "kind", None) == "dataset" and (Path in types or no_effect)
+        self.blank = Setting((), integer=self.integer, incidental=incidental, factory=self.factory)
 
     def prior(
         self,
