@@ -42,6 +42,11 @@ def paragraph(text: str, format: str) -> str:
     return f"% {_shown(text)}" if format == "latex" else _shown(text)
 
 
+def csv_text(value: str) -> str:
+    """Return text for a CSV file, so that a spreadsheet will not run it."""
+    return f"'{value}" if _FORMULA.match(value) else value
+
+
 def printed(frame: pd.DataFrame) -> tuple[list[list[str]], list[bool]]:
     """Return the header and the rows as one-line strings, and which columns hold figures."""
     rows = [[_shown(value) for value in row] for row in _rows(frame)]
@@ -133,7 +138,7 @@ def _latex(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
 def _csv(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return f"'{value}" if _FORMULA.match(value) else value
+            return csv_text(value)
         return json.dumps(value) if isinstance(value, list | dict | bool) else value
 
     out = io.StringIO()

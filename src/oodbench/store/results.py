@@ -104,6 +104,14 @@ class Results:
     def imported(self) -> bool:
         return "imported_from" in self.facts
 
+    def metric_names(self, score: str = "ood") -> pd.Series:
+        """Return what a reader calls each cell's "ood" or "id" score."""
+        shares = self.cells.id_unit if score == "id" else self.cells.unit
+        usual = shares.eq(SHARE).map({True: "accuracy", False: "error"})
+        if self.imported and not self.metric:  # a table's metrics are named after its columns
+            return usual
+        return self.cells[f"{score}_metric"].fillna(usual).astype(str).str.replace("_", " ")
+
     @cached_property
     def notes(self) -> pd.DataFrame:
         """What was noticed before training, of these cells and of those that were left out."""

@@ -107,6 +107,6 @@ def penalty(study: Evidence) -> Outcome:
             for row in penalised[penalised.step < penalised.penalty_from].itertuples()
         ],
         f"All {count(len(penalised), 'penalised winner')} trained under the full penalty.",
-        "These results are close to ERM under another name. End `anneal` before the last step, "
-        'and leave out search.space = "domainbed", which selects from every step.',
+        "These results are close to ERM under another name. Report them with `--select last`, or "
+        'run a new study without search.space = "domainbed", with `anneal` before the last step.',
     )

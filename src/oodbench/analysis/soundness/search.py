@@ -67,7 +67,10 @@ def range_edge(study: Evidence) -> Outcome:
         best, trials = place.index.isin(winners[cell]), points.loc[values.index]
         for end, side in (("low", -1), ("high", 1)):
             at_edge = np.isfinite(place) & (side * (place - 0.5) >= 0.5 - EDGE)
-            if _is_limit(span, end, values.dtype.kind == "i") or at_edge[best].mean() < 0.5:
+            # Validation prefers the weakest penalty, and below that lies ERM.
+            closed = end == "low" and key.startswith("algorithm.")
+            closed |= _is_limit(span, end, values.dtype.kind == "i")
+            if closed or at_edge[best].mean() < 0.5:
                 continue
             near += 1
             _, trend, _ = spearman(side * place, trials.merit, alpha=ALPHA / len(ranges))
@@ -102,6 +105,8 @@ def _gain(study: Evidence, cell: str, before: Any, after: Any) -> Any:
 
 def _is_limit(span: Mapping[str, Any], end: str, integer: bool) -> bool:
     """Is there nothing to widen to? A rate stops at 0 and 1, and a count at 1."""
+    if span[end] == span.get("floor" if end == "low" else "ceiling"):
+        return True
     if end == "low":
         return span["low"] == 0 or (integer and span["low"] == 1)
     return not span.get("log") and 0.99 <= span["high"] <= 1

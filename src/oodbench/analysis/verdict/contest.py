@@ -68,7 +68,7 @@ class Contest:
     def standings(self) -> pd.DataFrame:
         """Each contender's mean over the contexts, by name. One that lacks a context has none."""
         values = self.scores.paths.ood[self._table, :, -1]
-        found = np.isfinite(values).any(2)
+        found = np.asarray(np.isfinite(values).any(2))
         whole = found[:, found.any(0)].all(1) & found.any()
         table = pd.DataFrame({"contexts": found.sum(1), "seeds": fewest_seeds(values)}, self.names)
         table["seeds"] *= found.any(1)

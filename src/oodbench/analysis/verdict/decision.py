@@ -20,8 +20,8 @@ _POWER = 0.8
 class Gaps(NamedTuple):
     """[pairs] each: a mean gap, the seeds behind it, and its two kinds of noise."""
 
-    mean: NDArray[np.float64]
-    seeds: NDArray[np.int64]
+    mean: NDArray
+    seeds: NDArray
     of_seeds: Noise
     of_rows: Noise
 
@@ -30,7 +30,7 @@ class Gaps(NamedTuple):
         mean, seeds, *noises = (np.concatenate(field, -1) for field in zip(*parts, strict=True))
         return cls(mean, seeds, *(Noise(*noise) for noise in noises))
 
-    def at(self, index: ArrayLike) -> "Gaps":
+    def at(self, index: NDArray) -> "Gaps":
         mean, seeds, *noises = (np.take(field, index, -1) for field in self)
         return Gaps(mean, seeds, *(Noise(*noise) for noise in noises))
 
@@ -62,7 +62,7 @@ class Decision(NamedTuple):
 
 
 def decide(
-    gaps: Gaps, margin: ArrayLike, higher_is_better: ArrayLike, share: float = 1
+    gaps: Gaps, margin: float | NDArray, higher_is_better: bool | NDArray, share: float = 1
 ) -> Decision:
     """Decide one question's pairs, so that the chance of any false claim is `share` of 5%."""
     (variance, df), size, alpha = gaps.noise(), np.abs(gaps.mean), ALPHA * share
@@ -75,9 +75,9 @@ def decide(
     stepped = (p_holm < ALPHA) & (p * tests >= alpha)
     steps = np.where(stepped, tests - p.argsort().argsort(), tests)
     half = gaps.half_width(alpha / steps)
-    outcome = np.select(
+    outcome: NDArray = np.select(
         [size + half <= margin, ~(p_holm < ALPHA), (gaps.mean > 0) == higher_is_better],
-        [EQUIVALENT, UNDECIDED, BETTER],
+        np.array([EQUIVALENT, UNDECIDED, BETTER]),
         WORSE,
     )
     needed = np.full(tests, np.nan)
@@ -86,7 +86,7 @@ def decide(
     return Decision(gaps.mean - half, gaps.mean + half, p, p_holm, outcome, needed)
 
 
-def _seeds_needed(gaps: Gaps, margin: ArrayLike, alpha: float) -> NDArray[np.float64]:
+def _seeds_needed(gaps: Gaps, margin: float | NDArray, alpha: float) -> NDArray[np.float64]:
     """Return the fewest seeds that would probably decide each pair, if its gap is as it seems."""
     size = np.abs(gaps.mean)
     room = np.maximum(size, margin - size)

@@ -52,8 +52,7 @@ def compare(contests: Sequence[Contest]) -> pd.DataFrame:
 
     The others only describe, so they are held to a stricter level, which they all share.
     """
-    aside = [(part, part.measured) for contest in contests for part in _parts(contest)]
-    aside = [(part, measured) for part, measured in aside if measured]
+    aside = [(p, p.measured) for contest in contests for p in _parts(contest) if p.measured]
     tables = []
     if aside:
         table = pd.concat([_labelled(part, rows) for part, (rows, _) in aside], ignore_index=True)

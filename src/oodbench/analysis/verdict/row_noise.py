@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 BUNDLES = 509
 
 
-def bundled(influence: NDArray, entities: NDArray) -> NDArray[np.float64]:
+def bundled(influence: NDArray, entities: NDArray) -> NDArray:
     """Return [BUNDLES]: the summed influence of rows, given their entities or their own numbers."""
     return np.bincount(entities % BUNDLES, influence, BUNDLES)
 

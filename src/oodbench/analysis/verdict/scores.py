@@ -128,6 +128,8 @@ class Scores:
     @cached_property
     def shared_luck(self) -> bool:
         """Were a seed's random settings tried on several test sets, as DomainBed's sweeps do?"""
+        if any(one.get("search.name") == "random" for one in self.results.cells.definition):
+            return True
         trials = self.results.trials
         trials = trials[(trials.number <= 2) & trials.params.notna()]
         seeds, places = defaultdict(set), defaultdict(set)

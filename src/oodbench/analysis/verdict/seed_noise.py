@@ -20,8 +20,8 @@ _TRUSTED_DF = 6  # with fewer, a noisy pair can pass for a quiet one, and so bor
 class Noise(NamedTuple):
     """[pairs] each: the variance of an estimate, and the degrees of freedom of that variance."""
 
-    variance: NDArray[np.float64]
-    df: NDArray[np.float64]
+    variance: NDArray
+    df: NDArray
 
 
 def shares(gaps: NDArray, weights: NDArray) -> NDArray[np.float64]:
@@ -54,7 +54,9 @@ def seed_noise(
     gaps = np.nan_to_num(gaps)
     residuals = gaps - gaps.sum(2, keepdims=True) / np.maximum(counts, 1)
     residuals *= parts * np.sqrt(counts / np.maximum(counts - 1, 1))
-    by_block = np.einsum("pks,kb->pbs", residuals, blocks[:, None] == np.unique(blocks))
+    order = np.argsort(blocks)
+    _, starts = np.unique(blocks[order], return_index=True)
+    by_block = np.add.reduceat(residuals[:, order], starts, 1)
     each = (by_block**2).sum(2)
     variance, df = np.where(seeds > 1, each.sum(1), np.nan), seeds - 1.0
     variance[variance < 1e-24] = 0  # rounding error on equal gaps

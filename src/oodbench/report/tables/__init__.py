@@ -111,8 +111,8 @@ def intervals(data: pd.DataFrame, low: str, high: str, spec: str = "") -> list[s
 def units(view: View) -> str:
     """Say what the OOD scores of the study are."""
     cells, parts = view.results.cells, []
-    names = cells.ood_metric.fillna(cells.higher_is_better.map({True: "accuracy", False: "error"}))
+    names = view.results.metric_names()
     if len(shares := names[cells.unit == SHARE].unique()):
-        parts.append(f"Scores are {' or '.join(shares).replace('_', ' ')}, in percent.")
+        parts.append(f"Scores are {' or '.join(shares)}, in percent.")
     lower = names[~cells.higher_is_better].unique()
     return " ".join(parts + [f"For {metric}, lower is better." for metric in lower])

@@ -12,6 +12,7 @@ from oodbench.report.view import View
 
 TINY = 30  # rows of a split
 _SWAY = 0.005  # of a score: what one row of a tiny split must move for it to be named
+_FEW_ROWS = "few-rows"
 _SHOWN = 6  # notes beside a table
 
 
@@ -20,14 +21,15 @@ def data_notes(view: View) -> pd.DataFrame:
     results = view.results
     parts = results.score_parts
     tiny = parts[parts["size"].lt(TINY).fillna(False)]
-    tiny = tiny[tiny.weight > _SWAY * tiny["size"]]
+    noted = tiny.cell_id.isin(results.notes.cell_id[results.notes.kind == _FEW_ROWS])
+    tiny = tiny[(tiny.weight > _SWAY * tiny["size"]) & ~noted]
     tiny = tiny.drop_duplicates(["cell_id", "split"])
     messages = [
         f"{row.split} has only {count(int(row.size), 'row')}, and makes {row.weight:.0%} of the "
         f"{row.score.upper()} score."
         for row in tiny.itertuples()
     ]
-    tiny = tiny[["cell_id"]].assign(kind="tiny-split", message=messages)
+    tiny = tiny[["cell_id"]].assign(kind=_FEW_ROWS, message=messages)
     notes = pd.concat([results.notes, tiny]).join(
         results.cells[["dataset", "test_domain"]], "cell_id"
     )
@@ -40,7 +42,7 @@ def caveats(view: View) -> Iterator[str]:
     several = len(view.results.cells[["dataset", "test_domain"]].drop_duplicates()) > 1
     for _, note in notes.head(_SHOWN).iterrows():
         place = describe(note, ["dataset", "test_domain"]) if several else ""
-        yield f"Note{f', {place}' * bool(place)}: {note.message}"
+        yield f"Note{f', {place}' * bool(place)}: {note.message.removesuffix('.')}."
     if len(notes) > _SHOWN:
         yield f"For all {len(notes)} notes: oodbench report --table notes"
     for check in (constant_predictor, penalty, mixed_hardware):

@@ -139,8 +139,8 @@ def _clause(view: View, contest: Contest) -> Iterator[str]:
     others = gaps.outcome[rivals[1:]]
     if len(beaten := others.index[others == BETTER]):
         whom = " and ".join(beaten) if len(beaten) < 3 else f"{len(beaten)} others"
-        link = "and" if gap.outcome == BETTER else "though"
-        text += f", {link} {leader['first']} is better than {whom}"
+        link = "and" if gap.outcome == BETTER else f"though {leader['first']} is"
+        text += f", {link} better than {whom}"
     if gap.outcome == BETTER and len(close := others.index[others != BETTER]):
         text += f", but is not clearly ahead of {some(close, 1).replace('; and', ' and')}"
     yield text
