@@ -1,6 +1,9 @@
 """Image models from `transformers`, and adapters, on tiny random models of each architecture."""
 
 import copy
+import shutil
+import socket
+import ssl
 
 import numpy as np
 import pytest
@@ -125,6 +128,18 @@ def test_an_image_model_refuses_text_and_two_channels(tmp_path):
         model.build(Classification(shape=(), outputs=2))
     with pytest.raises(UserError, match="takes 3 channels, and these images have 2"):
         model.build(Classification(shape=(2, 16, 16), outputs=2))
+
+
+def test_once_built_dinov2_needs_no_network(real_data, cache, monkeypatch):
+    real_data("pacs-sample")  # where that is set, the hub is in reach
+    model = Transformers(arch="facebook/dinov2-small")
+    task, x = Classification(shape=(3, 28, 28), outputs=2), torch.rand(1, 3, 28, 28)
+    first = model.build(task).eval().features(x)
+    shutil.rmtree(cache)
+    for owner, name in ((socket.socket, "connect"), (ssl.SSLSocket, "send")):
+        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("The network was used."))
+
+    assert torch.equal(model.build(task).eval().features(x), first)
 
 
 def save_timm_vit(folder):

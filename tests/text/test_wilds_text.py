@@ -82,7 +82,8 @@ def test_each_of_the_16_groups_scores_as_in_wilds(wilds):
 
 def test_reviews_stay_text_and_keep_their_splits_across_blocks(tmp_path, monkeypatch):
     written = miniatures.amazon(tmp_path)
-    monkeypatch.setattr(wilds_files, "_BLOCK", 300)
+    monkeypatch.setattr("oodbench.data.tables.formats._CHUNK_ROWS", 7)
+    monkeypatch.setattr("oodbench.data.tables.formats._CHUNK_CHARACTERS", 300)
     splits = splits_of(Amazon, tmp_path)
 
     assert texts_of(splits["test"])[-6:] == miniatures.AWKWARD
@@ -115,10 +116,15 @@ def test_files_are_parsed_once_and_known_by_their_content(wilds, tmp_path, monke
 @pytest.mark.parametrize(
     ("dataset", "file", "damage", "message"),
     [
-        (Amazon, "reviews.csv", lambda data: data[:-30], "is damaged"),
-        (Amazon, "reviews.csv", lambda data: b"", "is damaged"),
-        (Amazon, "reviews.csv", lambda data: data.split(b"\n")[0] + b"\n", "has 0 reviews"),
-        (Amazon, "reviews.csv", lambda data: data.replace(b",5.0,", b",7.0,"), "7 is not a rating"),
+        (Amazon, "reviews.csv", lambda data: data[: data.index(b'"U9"')], "row for row"),
+        (Amazon, "reviews.csv", lambda data: b"", "is empty"),
+        (Amazon, "reviews.csv", lambda data: data.split(b"\n")[0] + b"\n", "has no rows"),
+        (
+            Amazon,
+            "reviews.csv",
+            lambda data: data.replace(b",5.0,", b",7.0,"),
+            "one of 1, 2, 3, 4, 5",
+        ),
         (Amazon, "reviews.csv", lambda data: data.replace(b"overall", b"stars"), "overall"),
         (Amazon, "user.csv", lambda data: data[:-3], "row for row"),
         (Amazon, "user.csv", lambda data: data + b"0\r\n", "row for row"),

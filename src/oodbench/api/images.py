@@ -11,7 +11,7 @@ from oodbench.data.images.listing import (
     list_images,
     subfolders,
 )
-from oodbench.data.images.pictures import ImageSize, Transform
+from oodbench.data.images.transform import ImageSize, Transform
 
 __all__ = [
     "ALL_EXTENSIONS",

@@ -21,8 +21,8 @@ from torch import Tensor
 from oodbench.data.cache import cache_root, is_cached, read_cached
 from oodbench.data.images.augment import BY_NAME, Draws
 from oodbench.data.images.decoding import decode, read_file
-from oodbench.data.images.pictures import Transform
 from oodbench.data.images.survey import Survey, in_parallel, read_each
+from oodbench.data.images.transform import Transform
 from oodbench.data.inputs import Array, Inputs
 from oodbench.data.pinned import host_tensor
 from oodbench.data.progress import progress

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from oodbench.api import UserError
 from oodbench.api.files import cached, digest, file_stamp, progress, read_cached
-from oodbench.api.tables import cell_error, read_table, to_numbers
+from oodbench.api.tables import cell_error, read_chunks, read_table, to_numbers
 from oodbench.api.text import Texts
 from oodbench.builtin.datasets.wilds.release import codes
 
@@ -22,8 +21,6 @@ IDENTITIES = (
 
 Corpus = tuple[Texts, dict[str, NDArray]]
 """The texts, and other facts about each. `position` is its record's in the file, from 0."""
-
-_BLOCK = 2**21  # bytes. Arrow reads up to 32 blocks ahead, and a record must fit in one.
 
 
 def amazon(folder: Path) -> Corpus:
@@ -73,47 +70,27 @@ def _amazon(reviews: Path, splits: Path) -> Iterator[pa.Table]:
     split = codes(read_table(splits, ["split"])["split"], splits, range(-1, 5))
     if (split < 0).all():
         raise UserError(f"{splits} puts no review in any split.")
-    types = {"reviewText": pa.string(), "overall": pa.float64(), "reviewerID": pa.string()}
     seen = 0
     with progress(None, "Reading reviews", " rows", len(split)) as bar:
-        for block in _blocks(reviews, types):
-            start, seen = seen, seen + len(block)
+        for chunk in read_chunks(reviews, ["reviewText", "overall", "reviewerID"]):
+            start, seen = seen, seen + len(chunk)
             position = start + np.flatnonzero(split[start:seen] >= 0)
-            used = block.take(position - start)
-            stars = used["overall"].to_numpy(zero_copy_only=False)
-            if (wrong := ~np.isin(stars, range(1, 6))).any():
-                raise UserError(
-                    f'{reviews}, row {position[wrong][0] + 2}, column "overall": '
-                    f"{stars[wrong][0]:g} is not a rating from 1 to 5."
-                )
-            facts = {"stars": stars.astype(np.int64), "split": split[position].astype(np.int8)}
+            used = chunk.iloc[position - start]
             yield pa.table(
-                {"text": used["reviewText"], "user": used["reviewerID"], "position": position}
-                | facts
+                {
+                    "text": pa.array(used["reviewText"], pa.large_string()),
+                    "user": pa.array(used["reviewerID"], pa.string()),
+                    "position": position,
+                    "stars": codes(used["overall"], reviews, range(1, 6)),
+                    "split": split[position].astype(np.int8),
+                }
             )
-            bar.update(len(block))
+            bar.update(len(chunk))
     if seen != len(split):
         raise UserError(
             f"{reviews} has {seen:,} reviews and {splits} has {len(split):,}. They go together "
             "row for row, so one is incomplete. Remove both, and run: oodbench data get amazon"
         )
-
-
-def _blocks(path: Path, types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
-    """Stream some columns of a CSV file that is too large to hold."""
-    try:
-        with pyarrow.csv.open_csv(
-            path,
-            pyarrow.csv.ReadOptions(block_size=_BLOCK, use_threads=False),
-            pyarrow.csv.ParseOptions(newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
-        ) as reader:
-            yield from reader
-    except pa.ArrowException as error:
-        raise UserError(
-            f"{path} is damaged, or is not as WILDS publishes it: {str(error)[:200]}\n  "
-            "Remove it, and run: oodbench data get amazon"
-        ) from None
 
 
 def _civilcomments(path: Path) -> Iterator[pa.Table]:
