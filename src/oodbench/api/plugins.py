@@ -38,7 +38,7 @@ class NewRows:
 class Dataset(Plugin):
     kind: ClassVar[str] = "dataset"
 
-    accept: Annotated[list[Refusal], NoEffect("it only lets a study begin")] = []  # noqa: RUF012
+    accept: Annotated[tuple[Refusal, ...], NoEffect("it only lets a study begin")] = ()
     """Checks of the data that only report, and do not refuse, such as `["repeated-rows"]`."""
 
     @abstractmethod

@@ -48,7 +48,7 @@ class DataChecks:
 
     def __init__(self, dataset: "Dataset") -> None:
         # A plugin may have a setting of its own by this name.
-        self._accepted = dataset.accept if isinstance(dataset.accept, list) else []
+        self._accepted = dataset.accept if isinstance(dataset.accept, tuple) else ()
         self._has_sources = bool(dataset.sources())
         self._keys = RowKeys()
 
