@@ -83,7 +83,7 @@ def files(tmp_path_factory):
     patients.to_csv(folder / "patients.csv", index=False)
     rows = patients.rename(columns={"age": "a", "bmi": "b", "outcome": "y", "hospital": "site"})
     rows.to_csv(folder / "rows.csv", index=False)
-    [plugin] = [b for b in blocks(ROOT / "docs/plugins.md", "python") if "__name__" in b]
+    plugin, *_ = blocks(ROOT / "docs/write-a-method.md", "python")
     (folder / "risk_gap.py").write_text(plugin)
     (folder / "spec.toml").write_text(blocks(ROOT / "docs/spec.md", "toml")[0])
     shutil.copy(ROOT / "plugins/oodbench-template/example.toml", folder)
@@ -167,16 +167,24 @@ def export_winner(here, settings):
 
 def test_the_plugin_guides_classes_train_together(here):
     used = {"datasets": ["Hospitals"], "models": ["TanhNet"], "optimizers": ["Adagrad", "Clipped"]}
-    used["algorithms"] = ["RiskGap", "HardHalf", "FocalERM"]
+    objectives = ["Confusing", "MedianGradient", "Lookahead", "Jittered"]
+    used["algorithms"] = ["RiskGap", "HardHalf", "FocalERM", *(f"By{name}" for name in objectives)]
+    wrappers = [
+        f"class By{name}(Algorithm):\n def fit(self, run, data):\n"
+        f"  return run.train('final', data, Phase({name}(run.task)))"
+        for name in objectives
+    ]
+    pages = (blocks(ROOT / f"docs/{name}.md", "python") for name in ("plugins", "write-a-method"))
     hooks = [
         f"oodbench_{kind} = hookimpl(lambda: {{name: __name__ + ':' + name for name in {names}}})"
         for kind, names in used.items()
     ]
-    Path("guide.py").write_text("\n".join([*blocks(ROOT / "docs/plugins.md", "python"), *hooks]))
+    Path("guide.py").write_text("\n".join([*itertools.chain(*pages), *wrappers, *hooks]))
     spec = {kind: [{"name": name} for name in names] for kind, names in used.items()}
     spec["datasets"][0] |= {"model": spec.pop("models")[0], "train": {"steps": 100}}
     study = run_spec(here, tomli_w.dumps(spec), 'plugins=["guide.py"]', "search.name=none")
 
-    scores = query(study, "SELECT max(train_score) AS best FROM checkpoints GROUP BY trial_id").best
-    assert len(scores) == 6
-    assert scores.max() > 0.9
+    best = "SELECT max(train_score) AS best FROM checkpoints JOIN trials USING (trial_id)"
+    scores = query(study, f"{best} GROUP BY algorithm").best
+    assert len(scores) == 7
+    assert scores.min() > 0.75

@@ -29,9 +29,7 @@ class ConvolvedLinear(nn.Linear):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.numel() // self.in_features
-        small = rows < 64 or self.out_features < 32 or rows * self.weight.numel() < 2**24
-        if small or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not self._pays(rows := x.numel() // self.in_features):
             return F.linear(x, self.weight, self.bias)
         flat = x.reshape(rows, self.in_features)
         if rows % 16:  # on one thread, torch uses oneDNN only from 16 images
@@ -40,6 +38,12 @@ class ConvolvedLinear(nn.Linear):
         out = F.conv2d(images, self.weight[:, :, None, None], self.bias)
         out = out.permute(0, 2, 3, 1).reshape(-1, self.out_features)
         return (out[:rows] if rows % 16 else out).view(*x.shape[:-1], self.out_features)
+
+    def _pays(self, rows: int) -> bool:
+        return (
+            rows * self.in_features * self.out_features >= 2**24
+            and min(rows, 2 * self.out_features) >= 64
+        )
 
 
 class WinogradConvolution(nn.Conv2d):
