@@ -69,20 +69,26 @@ def tokenizer_key(tokenizer: Any) -> str:
 
 def weights_key(arch: str, pretrained: bool) -> str:
     """Identify the files behind `arch` without reading them: a commit, or a folder's listing."""
-    from huggingface_hub import try_to_load_from_cache
-
-    def commit() -> str | None:
-        with suppress(ValueError):  # no valid name, which loading it explains
-            if isinstance(config := try_to_load_from_cache(arch, "config.json"), str):
-                return Path(config).parent.name
-        return None
-
     if (folder := Path(arch)).is_dir():
         files = [file_stamp(path) for path in sorted(folder.iterdir()) if path.is_file()]
         return digest(files, pretrained, _library_version())
-    if commit() is None:
+    if _snapshot(arch) is None:
         load_config(arch)
-    return digest(arch, commit(), pretrained, _library_version())
+    return digest(arch, getattr(_snapshot(arch), "name", None), pretrained, _library_version())
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(file.suffix in (".safetensors", ".bin") for file in folder.iterdir())
+
+
+def _snapshot(arch: str) -> Path | None:
+    """Return the folder, named after its commit, in which the hub's client keeps a model."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # no valid name, which loading it explains
+        if isinstance(config := try_to_load_from_cache(arch, "config.json"), str):
+            return Path(config).parent
+    return None
 
 
 def width(arch: str, pretrained: bool, backbone: Callable[[], nn.Module], example: Any) -> int:
@@ -94,6 +100,9 @@ def width(arch: str, pretrained: bool, backbone: Callable[[], nn.Module], exampl
             (folder / "width").write_text(str(net(example).shape[1]))
 
     key = f"width-{digest(weights_key(arch, pretrained), getattr(example, 'shape', 'text'))}"
+    # Also where the width is known, it is the driver that must download the weights.
+    if pretrained and (snapshot := _snapshot(arch)) and not _has_weights(snapshot):
+        fixed_backbone(backbone)
     return read_cached(key, build, lambda folder: int((folder / "width").read_text()))
 
 
@@ -110,6 +119,8 @@ def load_model(auto: Any, arch: str, config: Any, pretrained: bool) -> Any:
             dtype=torch.float32,
             ignore_mismatched_sizes=True,  # a head for other classes
             output_loading_info=True,
+            # Where peft is installed, it otherwise asks the hub whether there are adapters.
+            adapter_kwargs={"local_files_only": how.get("local_files_only", False)},
             use_kernels=False,  # on a GPU it would fetch code from the hub, and run it
         )
 
