@@ -87,7 +87,7 @@ def check_device(hardware: Hardware, compile: bool = False) -> Check:
 
 
 @cache
-def _references() -> dict[str, tuple[nn.Module, Tensor, Tensor, list[Tensor]]]:
+def _references() -> dict[str, tuple[nn.Sequential, Tensor, Tensor, list[Tensor]]]:
     """Return each network, its inputs and targets, and what training it should give."""
     references = {}
     with torch.random.fork_rng([]):
@@ -108,7 +108,7 @@ def _networks() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
         nn.BatchNorm2d(16),
         nn.GELU(),
         nn.Conv2d(16, 32, 3, stride=2, padding=1),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    ).to(memory_format=torch.channels_last)
     attention = nn.TransformerEncoderLayer(64, 2, 64, 0.0, "gelu", batch_first=True)
     return {
         "an MLP": (mlp, (64,)),
