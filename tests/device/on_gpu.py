@@ -29,6 +29,7 @@ def parts(options):
     """Yield each part's name, its share of the time at most, and its arguments to Python."""
     raw, study = OUT / "data", OUT / "wilds"
     shortened = [
+        "seeds=[0]",
         "search.trials=2",
         "datasets.*.train.steps=20",
         f"datasets.*.model.arch={raw}/bert",
