@@ -58,7 +58,8 @@ def find_header(
 
 def column_names(path: Path, header: Sequence[str], required: Sequence[str]) -> list[str]:
     """Return a name for each column: a required one's as it was asked for, and no two alike."""
-    counts, spelt = Counter(header), {}
+    counts = Counter(header)
+    spelt: dict[str, str] = {}
     for name in required:
         found = find_column(counts, name)
         if found is None:

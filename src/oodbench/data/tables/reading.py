@@ -12,10 +12,8 @@ from python_calamine import CalamineError
 
 from oodbench.data.tables import formats
 from oodbench.data.tables.cells import cell_error, has_decimal_commas
-from oodbench.data.tables.cells import to_numbers as to_numbers
 from oodbench.data.tables.formats import Chunks, Layout
 from oodbench.data.tables.header import column_names
-from oodbench.data.tables.header import find_column as find_column
 from oodbench.util.errors import UserError, one_line
 
 _PLAIN = Layout()

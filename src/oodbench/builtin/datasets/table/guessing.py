@@ -55,7 +55,8 @@ def guess_table(paths: Sequence[Path], given: Mapping[str, Any], ask: Ask) -> di
     given = {key: tuple(v) if isinstance(v, list) else v for key, v in given.items()}
     frame, guesses = _read(paths[0], given)
     guesses |= {key: Guess(value) for key, value in given.items()}
-    blank = Table.model_construct(path=paths[0], categories=given.get("categories", ()))
+    categories = given.get("categories", ())
+    blank = Table.model_construct(path=paths[0], target="", categories=categories)
     sheets = Sheets(paths[:1], [frame]).without([str(v) for v in listed(given.get("missing"))])
     kinds = {name: guess_kind(sheets.sample, name, blank) for name in sheets.plain_columns}
 
@@ -189,7 +190,7 @@ def _confirm(key: str, question: str, choices: list[str], guess: Guess | None, a
     if not guess or answer != guess.value:
         return Guess(answer)
     others = [name for name in choices if name != answer]
-    return Guess(answer, guess.why + f". Or: {', '.join(others[:6])}" * bool(others))
+    return Guess(answer, guess.why + f". Or: {', '.join(others[:4])}" * bool(others))
 
 
 def _by_name(names: Sequence[str], patterns: Sequence[str]) -> Guess | None:

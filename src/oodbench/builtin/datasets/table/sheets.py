@@ -61,16 +61,17 @@ class Sheets:
 
     def without(self, spellings: Sequence[str]) -> Self:
         """Return these rows, with every cell that is spelt so made empty."""
-        numbers = pd.to_numeric(pd.Series(spellings), errors="coerce").dropna()
-
-        def blanked(column: pd.Series) -> pd.Series:
-            if pd.api.types.is_string_dtype(column):
-                return column.mask(column.str.strip().isin(spellings), "")
-            return column.mask(column.isin(numbers)) if column.dtype.kind in "iuf" else column
-
         if not spellings:
             return self
-        frames = [f.assign(**{name: blanked(c) for name, c in f.items()}) for f in self.frames]
+        numbers = pd.to_numeric(pd.Series(spellings), errors="coerce").dropna()
+        texts = [*spellings, *(str(float(number)) for number in numbers)]
+        frames = [frame.copy() for frame in self.frames]
+        for frame in frames:
+            for name, column in frame.items():
+                if pd.api.types.is_string_dtype(column):
+                    frame[name] = column.mask(column.str.strip().isin(texts), "")
+                elif column.dtype.kind in "iuf":
+                    frame[name] = column.mask(column.isin(numbers))
         return replace(self, frames=frames)
 
     def text(self, name: str, strip: bool = True) -> pd.Series:
