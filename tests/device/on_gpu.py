@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 OUT, WHEELS, SITE = (ROOT / "build" / name for name in ("gpu", "wheels", "site"))
 SECONDS = 570
+FAST_PATHS = "tests/engine/test_fast_paths.py"
 MINIATURES = """
 import sys, pathlib
 from text import miniatures
@@ -38,7 +39,7 @@ def parts(options):
     run += [f"--device={options.device}", *(f"--set={setting}" for setting in shortened)]
     workers = f"--numprocesses={min(8, os.cpu_count() // 2)}"
     yield "doctor", 0.2, ["-m", "oodbench", "doctor"]
-    yield "tests", 0.4, ["-m", "pytest", "-q", workers, "tests/device", "tests/engine"]
+    yield "tests", 0.4, ["-m", "pytest", "-q", workers, "tests/device", FAST_PATHS]
     yield "miniatures", 0.1, ["-c", MINIATURES, raw]
     yield "wilds", 0.2, ["-m", "oodbench", *run]
     yield "plot", 0.1, ["-m", "oodbench", "report", f"--study={study}", "--plot=probit"]

@@ -1,5 +1,6 @@
 """Runs in each scheduler and worker that oodbench starts."""
 
+import logging
 import os
 import signal
 import threading
@@ -21,6 +22,8 @@ def dask_setup(server: Any) -> None:
 
 
 def dask_teardown(server: Any) -> None:
+    # Dask lifts `silence_logs` before a dismissed worker's last line.
+    logging.getLogger("distributed.core").setLevel(logging.WARNING)
     # A worker that is cut off or dismissed would train on, and keep its trial from the next one.
     if isinstance(server, Worker) and server.active_threads:
         ending = threading.Timer(_PARTING_SECONDS, os._exit, [1])

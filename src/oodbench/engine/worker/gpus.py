@@ -49,10 +49,11 @@ def _has_card() -> bool:
     if any(_ROOT.glob("dev/nvidia[0-9]*")):
         return True
     for slot in _ROOT.glob("sys/bus/pci/devices/*"):
-        vendor, kind = ((slot / name).read_text().strip() for name in ("vendor", "class"))
+        if (slot / "vendor").read_text().strip() != _NVIDIA:
+            continue
         # A container sees its host's cards here even if it was given none, nor the driver's tools.
         withheld = (slot / "driver").resolve().name == "nvidia" and not shutil.which("nvidia-smi")
-        if vendor == _NVIDIA and kind.startswith(_DISPLAY_CLASS) and not withheld:
+        if (slot / "class").read_text().startswith(_DISPLAY_CLASS) and not withheld:
             return True
     return False
 
