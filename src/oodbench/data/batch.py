@@ -92,15 +92,17 @@ class Batch:
         """[environments, rows]: 1 where the row is in the environment, else 0."""
         return self._derived("members", _members)
 
+    @property
+    def shares(self) -> Tensor:
+        """[environments, rows]: each row's weight in its environment's mean."""
+        return self._derived("shares", lambda batch: _shares(batch.members))
+
     def env_means(self, values: Tensor, where: Tensor | None = None) -> Tensor:
         """Average [rows, ...] within each environment, giving [environments, ...].
 
         `where` is a [rows] mask of those to count. An environment with none gets 0.
         """
-        if where is None:
-            weights = self._derived("shares", lambda batch: _shares(batch.members))
-        else:
-            weights = _shares(self.members * where)
+        weights = self.shares if where is None else _shares(self.members * where)
         return torch.tensordot(weights.to(values.dtype), values, dims=1)
 
     def ranks(self) -> Tensor:

@@ -67,7 +67,7 @@ class FeaturePass:
     def __call__(self, x: Any, *others: Any, **named: Any) -> Tensor:
         special = (self.compiled or self.recompute_rows) and torch.is_grad_enabled()
         # A tap must see each batch whole and once.
-        if not special or any(module._forward_hooks for module in self._layers()):
+        if not special or self._is_hooked():
             return self._run(_forward, x, *others, **named)
         call = compiled(_forward) if self.compiled else _forward
         if others or named or not 0 < self.recompute_rows < len(x):
@@ -75,8 +75,9 @@ class FeaturePass:
         passes = even_passes(len(x), self.recompute_rows, self.features)
         return torch.cat([checkpoint(self._run, call, x[p], use_reentrant=False) for p in passes])
 
-    def _layers(self) -> list[nn.Module]:
-        return list(self.features.modules())[1:]
+    def _is_hooked(self) -> bool:
+        _, *layers = self.features.modules()
+        return any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers)
 
     def _run(self, call: Any, x: Any, *others: Any, **named: Any) -> Tensor:
         if self._channels_last and isinstance(x, Tensor) and x.ndim == 4:
