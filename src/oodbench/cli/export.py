@@ -1,10 +1,12 @@
-"""`oodbench export`."""
+"""`oodbench export` and `oodbench predict`: a trial's model, outside its study."""
 
-import json
 import shlex
 import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -18,21 +20,25 @@ from oodbench.cli.options import (
     study_folder,
 )
 from oodbench.util.errors import UserError
+from oodbench.util.files import replacing
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from oodbench.report.view import Options
+    from oodbench.export.trial import StoredTrial
 
 app = typer.Typer()
+
+TrialArgument = Annotated[
+    str, typer.Argument(help='A trial\'s id, or the start of it; or "best", by validation score.')
+]
+MovedOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OLD=NEW", help="A folder that the spec named has moved."),
+]
 
 
 @app.command()
 def export(
-    trial: Annotated[
-        str,
-        typer.Argument(help='A trial\'s id, or the start of it; or "best", by validation score.'),
-    ],
+    trial: TrialArgument,
     study: StudyOption = None,
     out: Annotated[
         Path | None,
@@ -40,60 +46,102 @@ def export(
     ] = None,
     data: DataOption = None,
     files: PluginOption = None,
-    moved: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OLD=NEW", help="A folder that the spec named has moved."),
-    ] = None,
+    moved: MovedOption = None,
     dataset: Names = None,
     test_domain: Names = None,
     algorithm: Names = None,
     optimizer: Names = None,
 ) -> None:
     """Write a trial's model for plain PyTorch, its weights, and a spec that reruns it alone."""
-    from oodbench.export.trial import PROGRAM, export_trial, find_trial, relocated
-    from oodbench.report.view import Options
-
     load_plugin_files(files)
+    found = _find(trial, study, dataset, test_domain, algorithm, optimizer).moved(moved or ())
+
+    from oodbench.export.folder import write_model, write_spec
+
+    out = out or found.study / "export" / found.id
+    spec, *tables = write_spec(found, out)
+    print(spec, *tables, sep="\n", flush=True)
+    rerun = f"To rerun it: oodbench run {shlex.quote(str(spec))}"
+    try:
+        if not (outcome := found.why_no_weights()):
+            written, replayed = write_model(found, data_folder(data), out)
+            print(*written, sep="\n", flush=True)
+            outcome = str(replayed)
+    except UserError as error:
+        raise UserError(f"{error}\n  {rerun}") from None
+    print(outcome, rerun, sep="\n", file=sys.stderr)
+
+
+@app.command()
+def predict(
+    trial: TrialArgument,
+    path: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A table, an image or a folder of images.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The CSV to write. Default: standard output."),
+    ] = None,
+    study: StudyOption = None,
+    data: DataOption = None,
+    files: PluginOption = None,
+    moved: MovedOption = None,
+    dataset: Names = None,
+    test_domain: Names = None,
+    algorithm: Names = None,
+    optimizer: Names = None,
+) -> None:
+    """Write a trial's predictions for new rows, and score them if their targets are there."""
+    load_plugin_files(files)
+    found = _find(trial, study, dataset, test_domain, algorithm, optimizer).moved(moved or ())
+    if not path.exists():
+        raise UserError(f"There is no file or folder {path}.")
+    if out:
+        _refuse_to_overwrite(out, path, found)
+    if reason := found.why_no_weights():
+        raise UserError(f"{reason} For a spec that reruns it: oodbench export {found.id}")
+
+    from oodbench.export.portable import predictor
+    from oodbench.export.predicting import write_predictions
+    from oodbench.export.replay import replay
+    from oodbench.export.restoring import advising, restore
+
+    with tempfile.TemporaryDirectory(prefix="oodbench-predict-") as scratch, advising(found):
+        restored = restore(found, data_folder(data))
+        model = predictor(restored, Path(scratch))
+        replay(found, restored, model, whole=False)
+    chunks = found.spec.dataset.build().read_new(path, restored.legend)
+    with _writing(out) as file:
+        tally = write_predictions(restored.task, model, chunks, file)
+    print(*tally.lines(), sep="\n", file=sys.stdout if out else sys.stderr)
+
+
+def _find(trial: str, study: Path | None, *filters: Sequence[str] | None) -> "StoredTrial":
+    from oodbench.export.trial import StoredTrial
+
     folder = study_folder(study)
-    among = Options(
-        select="id",
-        dataset=dataset or (),
-        test_domain=test_domain or (),
-        algorithm=algorithm or (),
-        optimizer=optimizer or (),
-    )
     if trial == "best":
-        trial = _best(folder, among)
-    elif any(among.filters.values()):
+        trial = _best(folder, *(names or () for names in filters))
+    elif any(filters):
         raise UserError('Filters choose among trials, so give "best" in place of an id.')
-    found = relocated(find_trial(folder, trial), moved or ())
-    spec, *kept = export_trial(folder, found, out or folder / "export" / found.trial_id)
-    print(spec, *kept, sep="\n", flush=True)
-    advice = "To rerun it"
-    if any(file.suffix == ".safetensors" for file in kept):
-        try:
-            print(*_portable(found, data_folder(data), spec.parent), sep="\n")
-        except UserError as error:
-            print(f"warning: there is no {PROGRAM}. {error}", file=sys.stderr)
-            needed = json.loads(found.plugins) if isinstance(found.plugins, str) else []
-            if needed and not files:
-                options = " ".join(f"--plugin {shlex.quote(file)}" for file in needed)
-                print(f"  If you trust the study's plugin files, add {options}", file=sys.stderr)
-            print("  If a file or folder has moved, add --moved OLD=NEW", file=sys.stderr)
-    elif found.status == "done":
-        advice = "The study did not keep this trial's weights. To recreate them"
-    else:
-        advice = f"It has no weights: its status is {found.status}. {advice}"
-    print(f"{advice}: oodbench run {shlex.quote(str(spec))}", file=sys.stderr)
+    return StoredTrial.find(folder, trial)
 
 
-def _best(folder: Path, among: "Options") -> str:
+def _best(folder: Path, *filters: Sequence[str]) -> str:
     import pandas as pd
 
     from oodbench.analysis.labels import describe
     from oodbench.analysis.selection import overall_winner
-    from oodbench.report.view import View
+    from oodbench.report.view import Options, View
 
+    dataset, test_domain, algorithm, optimizer = filters
+    among = Options(
+        select="id",
+        dataset=dataset,
+        test_domain=test_domain,
+        algorithm=algorithm,
+        optimizer=optimizer,
+    )
     winner = overall_winner(View.load(folder, among).winners)
     print(
         f"Best by validation score ({winner.val_score:.4g}): {describe(winner)}, "
@@ -105,10 +153,27 @@ def _best(folder: Path, among: "Options") -> str:
     return winner.trial_id
 
 
-def _portable(trial: "pd.Series", raw: Path, out: Path) -> list[Path]:
-    from oodbench.export.portable import write_portable
-    from oodbench.spec import TrialSpec
+def _refuse_to_overwrite(out: Path, path: Path, trial: "StoredTrial") -> None:
+    """Keep the input, the trial's own data and its study. Earlier predictions may be replaced."""
+    if not out.exists():
+        return
+    if not out.is_file():
+        raise UserError(f"--out needs the name of a file, and {out} is something else.")
+    values = (v if isinstance(v, list) else [v] for v in trial.params["dataset"].values())
+    named = (Path(text) for value in values for text in value if isinstance(text, str))
+    for kept in (path, trial.study, *(one for one in named if one.is_absolute() and one.exists())):
+        is_inside = out.resolve().is_relative_to(kept.resolve()) and out.suffix.lower() != ".csv"
+        if is_inside or out.samefile(kept):
+            raise UserError(f"--out would overwrite {out}, which is an input. Name another file.")
 
-    held_out, seed = tuple(trial.held_out), int(trial.seed)
-    spec = TrialSpec.from_params(json.loads(trial.params), held_out=held_out, seed=seed)
-    return write_portable(spec, trial.fingerprint, raw, out)
+
+@contextmanager
+def _writing(out: Path | None) -> Iterator[TextIO]:
+    if out is None:
+        yield sys.stdout
+        return
+    with (
+        replacing(out.resolve()) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file

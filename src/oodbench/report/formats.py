@@ -135,6 +135,11 @@ def _latex(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     return latex(*printed(frame), _shown(title), list(map(_shown, notes)))
 
 
+def csv_text(value: str) -> str:
+    """Return text that a spreadsheet will not run as a formula."""
+    return f"'{value}" if _FORMULA.match(value) else value
+
+
 def _csv(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     def cell(value: Any) -> Any:
         if isinstance(value, str):

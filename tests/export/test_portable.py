@@ -34,7 +34,7 @@ def exported(tmp_path, spec, metric="loss"):
     """Return the best trial's program, its legend, and its stored metric on the test rows."""
     study, out = run_spec(tmp_path, spec), tmp_path / "export"
     result = cli("export", "best", "--study", study, "--out", out, "--data", tmp_path)
-    assert "warning" not in result.stderr
+    assert "as recorded" in result.stderr
     stored = query(
         study,
         """SELECT value FROM metrics JOIN checkpoints USING (trial_id, step)
@@ -108,9 +108,9 @@ def test_changed_data_costs_the_program_and_not_the_weights(tmp_path):
     study = run_spec(tmp_path, TABLE + 'inputs = ["a"]')
     write_rows(tmp_path, a=np.arange(30.0), y=np.resize(["z", "x"], 30))
     forget_workloads()  # as in a new process
-    result = cli("export", "best", "--study", study, "--out", tmp_path / "out")
+    with pytest.raises(UserError, match="data has changed"):
+        cli("export", "best", "--study", study, "--out", tmp_path / "out")
 
-    assert "data has changed" in result.stderr
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "spec.toml",
         "weights.safetensors",
@@ -128,7 +128,8 @@ def test_a_studys_plugin_file_is_run_only_when_it_is_named(tmp_path):
     study = run_spec(tmp_path, spec + 'model = "mine"\ntrain.steps = 2')
     registry.catalogue.cache_clear()
 
-    assert f"add --plugin {tmp_path}/mine.py" in cli("export", "best", "--study", study).stderr
+    with pytest.raises(UserError, match=f"add --plugin {tmp_path}/mine.py"):
+        cli("export", "best", "--study", study)
     result = cli("export", "best", "--study", study, "--plugin", tmp_path / "mine.py")
     assert "model.pt2" in result.stdout
 
@@ -140,7 +141,8 @@ def test_the_best_trial_is_by_validation_and_within_one_held_out_domain(tmp_path
     with pytest.raises(UserError, match="one --test-domain"):
         cli("export", "best", "--study", study)
     domain = query(study, "FROM trials WHERE trial_id = 't0'").test_domain[0]
-    assert "export/t1" in cli("export", "best", "--study", study, "--test-domain", domain).stdout
+    with pytest.raises(UserError, match=r"export/t1/spec\.toml"):  # these trials have no weights
+        cli("export", "best", "--study", study, "--test-domain", domain)
 
 
 def test_a_project_that_has_moved_still_exports(tmp_path):

@@ -6,6 +6,7 @@ from safetensors.numpy import load_file
 
 import oodbench
 from oodbench.store import query
+from oodbench.store.journal import WEIGHTS, trial_folder
 from oodbench.util.errors import UserError
 
 SPEC = """
@@ -39,10 +40,16 @@ def test_the_exported_spec_reruns_the_trial_to_the_same_scores_and_weights(tmp_p
 
 
 def test_without_weights_the_spec_is_still_written(tmp_path):
-    result = cli("export", "t0", "--study", build(tmp_path, [trial(0.9, 0.5)]))
+    study = build(tmp_path, [trial(0.8, 0.5), trial(0.9, 0.5)])
+    with pytest.raises(UserError, match=r"weights\.safetensors is missing"):
+        cli("export", "t1", "--study", study)
+
+    (kept := trial_folder(study, "t1")).mkdir(parents=True)
+    (kept / WEIGHTS).touch()
+    result = cli("export", "t0", "--study", study)
 
     assert result.stdout.split() == [str(tmp_path / "export/t0/spec.toml")]
-    assert "To recreate them" in result.stderr
+    assert "weights of a better trial" in result.stderr
 
 
 @pytest.mark.parametrize(("prefix", "cause"), [("t", "Several trial ids"), ("x", 'no trial "x"')])
