@@ -9,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from oodbench.api import Binary, Classification, Metric, Regression, Rows, Score
+from oodbench.api import Binary, Classification, Metric, Network, Regression, Rows, Score, Split
+from oodbench.engine.hardware import CPU
+from oodbench.engine.trainer import evaluation
+from oodbench.engine.workload import Workload
 
 
 def measure(task, outputs, targets):
@@ -68,3 +71,17 @@ def test_a_better_value_costs_less_and_any_costs_less_than_diverging(a, gap, hig
 
     assert (metric.cost(a + gap) < metric.cost(a)) == higher
     assert metric.cost(a) < 1
+
+
+def test_many_classes_are_scored_the_same_without_keeping_their_outputs(monkeypatch):
+    monkeypatch.setattr(evaluation, "_BLOCK_VALUES", 200 * 7)
+    torch.manual_seed(0)
+    task = Classification(shape=(200,), outputs=200, ood=Score(pooled=True))
+    x, net = torch.randn(60, 200), Network(torch.nn.Identity(), torch.nn.Identity())
+    rows = Rows.of(x, torch.where(torch.arange(60) % 3 == 0, 5, x.argmax(1)))
+    splits = (Split("a", "test", rows[:25]), Split("b", "test", rows[25:]))
+
+    found = evaluation.Evaluator(Workload(task, splits, rows, ""), CPU, 8, 0).measure(net)
+
+    assert found.metrics["all test"] == pytest.approx(task.metrics(x, rows))
+    assert not found.outputs["a"].outputs.numel()

@@ -98,8 +98,8 @@ def test_only_checkpoints_under_the_penalty_are_selected(tmp_path, before, first
     history = fit(tmp_path, spec).final.history
 
     scores = {c.step: c.scores.val_score for c in history.checkpoints if c.step >= first}
-    assert history.selected_step == min(scores, key=scores.get)
-    assert (history.selected_step < 25) == before
+    assert history.predictions.step == min(scores, key=scores.get)
+    assert (history.predictions.step < 25) == before
 
 
 def test_any_penalty_gets_two_environments_where_the_protocol_draws_one(tmp_path):

@@ -1,6 +1,7 @@
 """Objectives that make their own update, against the same steps taken by hand."""
 
 import copy
+import weakref
 
 import pytest
 import torch
@@ -246,3 +247,14 @@ def test_taps_end_each_block_and_can_replace_its_result():
     assert [values.dtype for values in seen] == [torch.float32] * 2
     torch.testing.assert_close(outputs, net.head.bias.expand(8, 3))
     assert not torch.equal(net(x), outputs)
+
+
+def test_a_placed_network_is_freed_at_once_and_its_copy_runs_its_own_weights():
+    net, x = place(make_net(), Hardware(torch.device("cpu"), "fp32")), make_batch().x
+    twin, expected, alive = copy.deepcopy(net), net(x).detach(), weakref.ref(net.features)
+    net.features[0].weight.data.zero_()
+
+    del net
+
+    assert alive() is None
+    assert torch.equal(twin(x), expected)

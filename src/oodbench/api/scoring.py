@@ -1,10 +1,10 @@
 """Metrics as values, and the scores that name them."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SHARE = "share"
 """The unit of a metric that lies in [0, 1], and is shown in percent."""
+_PER_ROW = ("predictions", "scores", "losses", "confidence")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,32 @@ class Predicted:
             return np.full(len(self.rows), np.nan)
         return self.probabilities.max(1)
 
+    def condensed(self) -> Self:
+        """Return only the arrays that have one number a row. Many classes make the others huge."""
+        result = replace(self, outputs=self.outputs.new_empty((len(self.rows), 0)))
+        vars(result).update({name: getattr(self, name) for name in _PER_ROW})
+        return result
+
+    def select(self, positions: NDArray, rows: Rows) -> Self:
+        """Return the part at these positions, which is `rows`."""
+        result = replace(self, outputs=self.outputs[torch.from_numpy(positions)], rows=rows)
+        vars(result).update({name: values[positions] for name, values in self._known().items()})
+        return result
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], rows: Rows) -> Self:
+        """Return the parts one after another, which is `rows`."""
+        if len(parts) == 1:
+            return parts[0]
+        result = cls(parts[0].task, torch.cat([part.outputs for part in parts]), rows)
+        for name, first in parts[0]._known().items():
+            join: Any = torch.cat if torch.is_tensor(first) else np.concatenate
+            vars(result)[name] = join([getattr(part, name) for part in parts])
+        return result
+
+    def _known(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if name in _PER_ROW}
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -66,6 +93,8 @@ class Metric:
     function: Callable[[Predicted], float]
     higher_is_better: bool = True
     unit: str = SHARE
+    reads_outputs: bool = True
+    """False if it needs neither `outputs` nor `probabilities`, which then need not be kept."""
 
     def prefers(self, value: float, other: float) -> bool:
         return value > other if self.higher_is_better else value < other
@@ -81,7 +110,7 @@ class Metric:
         return f"{value:.1%}" if self.unit == SHARE else f"{value:.4g}"
 
 
-LOSS = Metric("loss", lambda split: split.losses.mean().item(), False, "loss")
+LOSS = Metric("loss", lambda split: split.losses.mean().item(), False, "loss", False)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -70,12 +70,26 @@ class Task(ABC):
 
     def measures(self) -> Sequence[Metric]:
         """Return the metrics to store for every split. Those that a `Score` holds are added."""
-        return [Metric(self.metric, _mean_score, self.higher_is_better, self.unit), LOSS]
+        return [Metric(self.metric, _mean_score, self.higher_is_better, self.unit, False), LOSS]
 
     def metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
         """Measure one whole split, from its outputs on the CPU."""
-        split = Predicted(self, outputs, rows)
+        return self.measure(Predicted(self, outputs, rows))
+
+    def measure(self, split: Predicted) -> dict[str, float]:
+        """Do the work of `metrics`, on arrays that its metrics share."""
         return {name: float(metric.function(split)) for name, metric in self.declared().items()}
+
+    @property
+    def reads_outputs(self) -> bool:
+        """Whether any metric needs more of a row than one number."""
+        own = type(self).metrics is not Task.metrics
+        return own or any(metric.reads_outputs for metric in self.declared().values())
+
+    def read(self, split: Predicted) -> dict[str, float]:
+        """Measure a split, through `metrics` if a subclass has its own."""
+        own = type(self).metrics is not Task.metrics
+        return self.metrics(split.outputs, split.rows) if own else self.measure(split)
 
     def declared(self) -> dict[str, Metric]:
         return self._declared
@@ -93,7 +107,7 @@ class Task(ABC):
         name = score.metric or self.metric
         return self.declared().get(name) or Metric(
             name,
-            lambda split: self.metrics(split.outputs, split.rows).get(name, math.nan),
+            lambda split: self.read(split).get(name, math.nan),
             self.higher_is_better,
             self.unit,
         )
@@ -142,17 +156,17 @@ class Classification(Task):
         return outputs.softmax(1)
 
     def measures(self) -> Sequence[Metric]:
-        by_class: dict[str, Callable[[Predicted], float]] = {
-            "balanced_accuracy": lambda s: classes.balanced_accuracy(s.scores, s.targets),
-            "macro_f1": lambda s: classes.macro_f1(s.predictions, s.targets),
-        }
-        if self.classes <= _AUROC_CLASSES:
-            by_class["auroc"] = lambda s: classes.auroc(s.probabilities, s.targets)
+        recall = _on_known_classes(lambda s: classes.balanced_accuracy(s.scores, s.targets))
+        f1 = _on_known_classes(lambda s: classes.macro_f1(s.predictions, s.targets))
+        area = _on_known_classes(lambda s: classes.auroc(s.probabilities, s.targets))
+        per_row = partial(Metric, reads_outputs=False)
         return [
             *super().measures(),
-            *(Metric(name, _on_known_classes(function)) for name, function in by_class.items()),
-            Metric("ece", lambda s: classes.calibration_error(s.confidence, s.scores), False),
-            Metric("top_share", lambda s: classes.top_share(s.predictions), False),
+            per_row("balanced_accuracy", recall),
+            per_row("macro_f1", f1),
+            *[Metric("auroc", area)] * (self.classes <= _AUROC_CLASSES),
+            per_row("ece", lambda s: classes.calibration_error(s.confidence, s.scores), False),
+            per_row("top_share", lambda s: classes.top_share(s.predictions), False),
         ]
 
 

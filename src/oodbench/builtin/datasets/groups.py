@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from oodbench.api import (
     Classification,
+    Predicted,
     Regression,
     Rows,
     Score,
@@ -34,18 +34,12 @@ class Grouped(Task):
 
     groups: tuple[str, ...]
 
-    def group_scores(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
-        """Return the metric of each group that has rows, by name."""
-        means = group_means(
-            self.scores(outputs, rows), _members(rows, self.groups), len(self.groups)
-        )
-        return {self.groups[group]: mean for group, mean in means.items()}
-
-    def metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
-        metrics = super().metrics(outputs, rows)
+    def measure(self, split: Predicted) -> dict[str, float]:
+        metrics = super().measure(split)
         if not self.groups:
             return metrics
-        scores = self.group_scores(outputs, rows)
+        means = group_means(split.scores, _members(split.rows, self.groups), len(self.groups))
+        scores = {self.groups[group]: mean for group, mean in means.items()}
         metrics["empty_groups"] = len(self.groups) - len(scores)
         if scores:
             worst = np.min if self.higher_is_better else np.max  # unlike `min`, these keep a NaN

@@ -1,6 +1,7 @@
 """Putting a network on its device, to run fast with the same results."""
 
-from typing import Any
+import weakref
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -56,13 +57,24 @@ class FeaturePass:
     """The `forward` of placed `features`. It runs under AMP and returns fp32, for exact losses."""
 
     def __init__(self, features: nn.Module, hardware: Hardware) -> None:
-        self.features, self.hardware = features, hardware
+        # A cycle would keep a finished trial's weights on the device until Python next collects.
+        self._features, self.hardware = weakref.ref(features), hardware
         self._own = vars(features).get("forward")
         self._channels_last = has_convolutions(features)
         self.recompute_rows = 0
         """If set, training keeps activations for only this many rows at a time."""
         self.compiled = False
         """Whether training goes through `torch.compile`."""
+
+    @property
+    def features(self) -> nn.Module:
+        return cast("nn.Module", self._features())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_features": self.features}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _features=weakref.ref(state["_features"]))
 
     def __call__(self, x: Any, *others: Any, **named: Any) -> Tensor:
         special = (self.compiled or self.recompute_rows) and torch.is_grad_enabled()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from oodbench.api import Metrics, Network, Predicted, Rows
+from oodbench.api.scoring import LOSS
 from oodbench.data.sampling import ahead
 from oodbench.engine.fast.placement import has_convolutions, place
 from oodbench.engine.hardware import Hardware
@@ -20,6 +21,8 @@ from oodbench.engine.workload import Workload
 from oodbench.store.predictions import Predictions
 from oodbench.store.records import Scores
 from oodbench.util.hashing import derive_seed
+
+_BLOCK_VALUES = 2**22
 
 
 class DivergedError(Exception):
@@ -44,11 +47,11 @@ class Evaluator:
 
     def measure(self, net: Network) -> Measurement:
         with _evaluating(net):
-            metrics = {"train": self._metrics(self._predict(net, self._sample), self._sample)}
+            metrics = {"train": self._metrics(self._predicted(net, self._sample))}
             # Only training data may decide a trial's status, as the search hears of that.
             if not math.isfinite(metrics["train"]["loss"]):
                 raise DivergedError
-            outputs = {s.name: self._predict(net, s.rows) for s in self.scoring.splits}
+            outputs = {s.name: self._predicted(net, s.rows) for s in self.scoring.splits}
         metrics |= self._measure(self.scoring.pools.values(), outputs)
         for split, values in self.task.derived(metrics, net).items():
             metrics.setdefault(split, {}).update({k: float(v) for k, v in values.items()})
@@ -58,7 +61,8 @@ class Evaluator:
         """Return the validation score, or the mean of another metric over the same splits."""
         val = self.scoring.val
         pools = [self.scoring.pools[name] for name in val.names if name in self.scoring.pools]
-        outputs = {s.name: self.outputs(net, s.rows) for pool in pools for s in pool.splits}
+        with _evaluating(place(net, self.hardware)):
+            outputs = {s.name: self._predicted(net, s.rows) for p in pools for s in p.splits}
         if metric:
             val = Reading(self.task.metric_of(replace(self.task.val, metric=metric)), val.names)
         return val.of(self._measure(pools, outputs))
@@ -68,7 +72,7 @@ class Evaluator:
         splits = [split for split in self.scoring.splits if split.role == "test"]
         parts = []
         for position, split in enumerate(splits):
-            rows, found = split.rows, Predicted(self.task, outputs[split.name], split.rows)
+            rows, found = split.rows, outputs[split.name]
             parts.append(
                 [
                     np.full(len(rows), position, np.int32),
@@ -87,6 +91,14 @@ class Evaluator:
         """Return the network's outputs, or its features, on the CPU and in the rows' order."""
         with _evaluating(place(net, self.hardware)):
             return self._predict(net, rows, head)
+
+    def _predicted(self, net: Network, rows: Rows) -> Predicted:
+        if self.task.reads_outputs or net.context_rows:
+            return Predicted(self.task, self._predict(net, rows), rows)
+        size = max(1, _BLOCK_VALUES // self.task.outputs)
+        blocks = (rows[start : start + size] for start in range(0, len(rows), size))
+        parts = (Predicted(self.task, self._predict(net, block), block) for block in blocks)
+        return Predicted.join([part.condensed() for part in parts], rows)
 
     def _predict(self, net: Network, rows: Rows, head: bool = True) -> Tensor:
         while True:
@@ -125,14 +137,12 @@ class Evaluator:
         return result.cpu()[torch.from_numpy(np.argsort(order))]
 
     def _measure(self, pools: Iterable[Pool], outputs: Outputs) -> Metrics:
-        return {pool.name: self._metrics(pool.outputs(outputs), pool.rows) for pool in pools}
+        return {pool.name: self._metrics(pool.of(outputs)) for pool in pools}
 
-    def _metrics(self, outputs: Tensor, rows: Rows) -> dict[str, float]:
+    def _metrics(self, split: Predicted) -> dict[str, float]:
         with np.errstate(all="ignore"):  # outputs may overflow away from the training rows
-            metrics = {name: float(v) for name, v in self.task.metrics(outputs, rows).items()}
-        if "loss" not in metrics:
-            metrics["loss"] = Predicted(self.task, outputs, rows).losses.mean().item()
-        return metrics
+            found = self.task.read(split)
+        return {"loss": LOSS.function(split)} | {name: float(v) for name, v in found.items()}
 
 
 @contextmanager

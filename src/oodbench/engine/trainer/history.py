@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from oodbench.api import Network, State
@@ -17,9 +18,8 @@ class History:
     last: State = field(default_factory=dict)
     selected: State = field(default_factory=dict)
     """Weights of the earliest checkpoint with the best validation score, or else of the last."""
-    selected_step: int = 0
-    test_outputs: State = field(default_factory=dict)
-    """Of the selected checkpoint, by split."""
+    predictions: Predictions | None = None
+    """Of the selected checkpoint."""
     val_score: float | None = None
     backward_passes: int = 0
     micro_batch: int | None = None
@@ -33,13 +33,9 @@ class History:
         self.last = {key: v.to("cpu", copy=True) for key, v in net.state_dict().items()}
         score, best, metric = found.scores.val_score, self.val_score, by.scoring.val.metric
         if eligible and (best is None or (score is not None and metric.prefers(score, best))):
-            self.selected, self.selected_step, self.val_score = self.last, step, score
-            tested = (split.name for split in by.scoring.splits if split.role == "test")
-            self.test_outputs = {name: found.outputs[name] for name in tested}
+            self.selected, self.val_score = self.last, score
+            self.predictions = by.predictions(found.outputs, step)
         return self.checkpoints[-1]
-
-    def predictions(self, by: Evaluator) -> Predictions:
-        return by.predictions(self.test_outputs, self.selected_step)
 
     def ends_as(self, net: Network) -> bool:
         now, then = net.state_dict(), self.last
@@ -47,9 +43,13 @@ class History:
 
     def state_dict(self) -> dict[str, Any]:
         plain = [(c.step, c.metrics, c.scores and asdict(c.scores)) for c in self.checkpoints]
-        return vars(self) | {"checkpoints": plain}
+        columns = vars(self.predictions) if self.predictions else {}
+        safe = {k: v.tolist() if k == "splits" else torch.tensor(v) for k, v in columns.items()}
+        return vars(self) | {"checkpoints": plain, "predictions": safe}
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Self:
         checkpoints = [Checkpoint("", n, m, Scores(**s)) for n, m, s in state["checkpoints"]]
-        return replace(cls(**state), checkpoints=checkpoints)
+        columns = {name: np.asarray(values) for name, values in state["predictions"].items()}
+        predictions = Predictions(**columns) if columns else None
+        return replace(cls(**state), checkpoints=checkpoints, predictions=predictions)

@@ -9,7 +9,6 @@ from statistics import fmean
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from oodbench.api import Metric, Metrics, Predicted, Rows, Score, Split, Task
 from oodbench.engine.workload import random_part
@@ -17,7 +16,7 @@ from oodbench.store.records import Scores
 from oodbench.util.errors import UserError, suggest
 from oodbench.util.hashing import derive_seed
 
-Outputs = Mapping[str, Tensor]
+Outputs = Mapping[str, Predicted]
 """By split."""
 
 
@@ -33,9 +32,8 @@ class Pool:
         first = self.splits[0].rows
         return Rows.concat([replace(split.rows, inputs=first.inputs) for split in self.splits])
 
-    def outputs(self, outputs: Outputs) -> Tensor:
-        parts = [outputs[split.name] for split in self.splits]
-        return torch.cat(parts) if parts[1:] else parts[0]
+    def of(self, predicted: Outputs) -> Predicted:
+        return Predicted.join([predicted[split.name] for split in self.splits], self.rows)
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,8 @@ class Scoring:
                 raise UserError(f'a score names the split "{reading.names[0]}". {hint}')
             if pools and (name := reading.metric.name) not in self.task.declared():
                 rows = min(pools, key=lambda pool: len(pool.rows)).rows
-                blank = torch.zeros(1, self.task.outputs).expand(len(rows), -1)
+                rows = rows[:: 1 + len(rows) * self.task.outputs // 2**22]
+                blank = torch.zeros(len(rows), self.task.outputs)
                 if name not in (known := self.task.metrics(blank, rows)):
                     raise UserError(f'a score names the metric "{name}". {suggest(name, known)}')
 
@@ -93,7 +92,7 @@ class Scoring:
         return Reading(self.task.metric_of(score), names)
 
     @cached_property
-    def _halves(self) -> list[dict[str, tuple[Tensor, Rows]]]:
+    def _halves(self) -> list[dict[str, tuple[NDArray, Rows]]]:
         """Two random halves of the validation rows, if the ID score would be flattered by them."""
         val, own = (
             {s.name for name in one.names if name in self.pools for s in self.pools[name].splits}
@@ -115,7 +114,7 @@ class Scoring:
         return [
             {
                 name: (
-                    torch.from_numpy(np.flatnonzero(side == half)),
+                    np.flatnonzero(side == half),
                     self.pools[name].rows[side == half],
                 )
                 for name, side in sides.items()
@@ -124,10 +123,10 @@ class Scoring:
             for half in (True, False)
         ]
 
-    def _measure_half(self, half: Mapping[str, tuple[Tensor, Rows]], outputs: Outputs) -> Metrics:
+    def _measure_half(self, half: Mapping[str, tuple[NDArray, Rows]], outputs: Outputs) -> Metrics:
         wanted = {one.metric.name: one.metric for one in (self.val, self.id)}
         metrics = {}
         for name, (positions, rows) in half.items():
-            split = Predicted(self.task, self.pools[name].outputs(outputs)[positions], rows)
+            split = self.pools[name].of(outputs).select(positions, rows)
             metrics[name] = {key: float(metric.function(split)) for key, metric in wanted.items()}
         return metrics

@@ -142,7 +142,8 @@ def _train(job: Job, hardware: Hardware, journal: Journal) -> TrialResult:
     weights = {key: value.contiguous() for key, value in history.selected.items()}
     with replacing(job.folder / WEIGHTS) as draft:
         draft.write_bytes(safetensors.torch.save(weights))
-    history.predictions(fitted.evaluator).write(job.folder)
+    assert history.predictions
+    history.predictions.write(job.folder)
     return TrialResult(
         "done",
         val_score=history.val_score,
