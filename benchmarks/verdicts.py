@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import special
 
 from oodbench.analysis.statistics import ALPHA, holm
-from oodbench.analysis.verdict.decision import Gaps, decide, share_of_a_look, stages
+from oodbench.analysis.verdict.decision import Gaps, alpha_per_look, decide, stages
 from oodbench.analysis.verdict.row_noise import shared_variance
 from oodbench.analysis.verdict.seed_noise import Noise, seed_noise
 from oodbench.report.formats import render
@@ -74,7 +74,7 @@ def now(design, pairs, gaps, rows):
         of_rows = np.array([shared_variance(np.hstack(one)) for one in influence])
     noise = seed_noise(gaps, np.ones(design.domains), blocks, pairs)
     found = Gaps(gaps.mean((1, 2)), np.full(len(pairs), seeds), noise, Noise(*of_rows.T))
-    result = decide(found, design.margin * SD, True, share_of_a_look(design.max_seeds))
+    result = decide(found, design.margin * SD, True, alpha_per_look(design.max_seeds))
     different = np.isin(result.outcome, ["better", "worse"])
     return different, result.outcome == "equivalent", result.low, result.high
 

@@ -46,7 +46,7 @@ class StudyFrames:
     def trials(self, **options: Any) -> pd.DataFrame:
         """Return every trial, with a column per setting and the scores that its rule selects."""
         view = self._view(options)
-        trials = view.results.trials.drop(columns=["params", "position"])
+        trials = view.results.trials.drop(columns=["params", "position", "data_point"])
         scores = view.points[["step", "val_score", "id_score", "ood_score", "train_score"]]
         return trials.join(scores).join(pd.DataFrame(view.results.settings))
 

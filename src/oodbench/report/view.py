@@ -13,6 +13,7 @@ from oodbench.analysis.selection import (
     Rule,
     above_chance,
     choose_checkpoints,
+    cross_fitted,
     find_rule,
     is_accuracy,
     unvalidated,
@@ -22,7 +23,7 @@ from oodbench.analysis.shape import with_probits
 from oodbench.analysis.soundness.evidence import Evidence
 from oodbench.analysis.verdict.contest import Contest, contests
 from oodbench.analysis.verdict.question import questions, stated
-from oodbench.analysis.verdict.scores import Scores
+from oodbench.analysis.verdict.scoreboard import Scoreboard
 from oodbench.store.results import Results, load_results
 from oodbench.util.errors import UserError, suggest
 
@@ -89,22 +90,24 @@ class View(Evidence):
         return View.load(self.results.folder, replace(self.options, metric=None))
 
     @cached_property
-    def scores(self) -> Scores:
-        return Scores(self.results, self.points)
+    def scoreboard(self) -> Scoreboard:
+        return Scoreboard(self.results, self.points)
 
     @cached_property
     def contests(self) -> list[Contest]:
         """The study's questions, each on the cells whose scores can be averaged."""
         cells, options = self.results.cells, self.options
         asked = questions(cells, stated(self.results), options.between, options.baseline)
-        return contests(self.scores, asked)
+        return contests(self.scoreboard, asked)
 
     def winners_by(self, rule: Rule) -> pd.DataFrame:
         """Return each cell and seed's selected trial under any rule."""
         if rule == self.rule:
             return self.winners
         if rule.name not in self._chosen:
-            self._chosen[rule.name] = winners(choose_checkpoints(self.results, rule))
+            self._chosen[rule.name] = cross_fitted(
+                self.results, rule, winners(choose_checkpoints(self.results, rule))
+            )
         return self._chosen[rule.name]
 
     def scored(self, filtered: bool = False) -> pd.DataFrame:

@@ -28,15 +28,15 @@ def soundness(evidence: Evidence) -> pd.DataFrame:
     """Run every check. A verdict is "pass", "fail", or "skip" if the study gives it no material."""
     rows = []
     for name, check in CHECKS.items():
-        outcome = check(evidence)
-        verdict = "fail" if outcome.flaws else "pass" if outcome.applies else "skip"
+        judgement = check(evidence)
+        verdict = "fail" if judgement.flaws else "pass" if judgement.applies else "skip"
         rows.append(
             {
                 "check": name,
                 "verdict": verdict,
-                "evidence": f"{some(outcome.flaws)}." if outcome.flaws else outcome.otherwise,
-                "advice": outcome.advice if outcome.flaws else "",
-                "findings": list(outcome.flaws),
+                "evidence": f"{some(judgement.flaws)}." if judgement.flaws else judgement.otherwise,
+                "advice": judgement.advice if judgement.flaws else "",
+                "findings": list(judgement.flaws),
             }
         )
     return pd.DataFrame(rows)

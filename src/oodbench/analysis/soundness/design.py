@@ -7,20 +7,20 @@ import numpy as np
 from oodbench.analysis.labels import count, describe, groups, some
 from oodbench.analysis.published import beside_published
 from oodbench.analysis.selection import RULES, choose_checkpoints, winners
-from oodbench.analysis.soundness.evidence import Evidence, Outcome, skipped
+from oodbench.analysis.soundness.evidence import Evidence, Judgement, skipped
 
 MIN_SEEDS = 3
 PUBLISHED_MARGIN = 0.02  # accuracy, or three standard errors if that is more
 
 
-def seeds(study: Evidence) -> Outcome:
-    found = study.winners.groupby("cell_id").ood_score.count()
-    found = found.reindex(study.results.cells.index, fill_value=0)
+def seeds(evidence: Evidence) -> Judgement:
+    found = evidence.winners.groupby("cell_id").ood_score.count()
+    found = found.reindex(evidence.results.cells.index, fill_value=0)
     few = found[found < MIN_SEEDS]
-    flaws = [f"{study.names[cell]} has {count(n, 'seed')}" for cell, n in few.items()]
+    flaws = [f"{evidence.names[cell]} has {count(n, 'seed')}" for cell, n in few.items()]
     if len(few) == len(found) and few.nunique() == 1:
         flaws = [f"Every cell has {count(few.iloc[0], 'seed')}"]
-    return Outcome(
+    return Judgement(
         flaws,
         f"Every cell has at least {found.min()} seeds.",
         f"Use at least {MIN_SEEDS} seeds, and five to detect a difference: add them to `seeds`, "
@@ -28,14 +28,14 @@ def seeds(study: Evidence) -> Outcome:
     )
 
 
-def fingerprints(study: Evidence) -> Outcome:
-    trials = study.results.trials.dropna(subset="fingerprint")
+def fingerprints(evidence: Evidence) -> Judgement:
+    trials = evidence.results.trials.dropna(subset="fingerprint")
     if trials.empty:
         return skipped("The study records no data fingerprints.")
     # A grid over a dataset's own settings gives other data on purpose.
     keys = ["dataset", "test_domain", "seed", "data_point"]
     found = trials.groupby(keys, sort=False).fingerprint.nunique()
-    return Outcome(
+    return Judgement(
         [
             f"{describe(row, keys[:2])}, seed {row.seed}: {row.fingerprint} different fingerprints"
             for _, row in found[found > 1].reset_index().iterrows()
@@ -46,32 +46,32 @@ def fingerprints(study: Evidence) -> Outcome:
     )
 
 
-def versions(study: Evidence) -> Outcome:
+def versions(evidence: Evidence) -> Judgement:
     seen: dict[str, set[str]] = {}
-    for text in study.results.trials.versions.dropna().unique():
+    for text in evidence.results.trials.versions.dropna().unique():
         for package, version in (json.loads(text) or {}).items():
             seen.setdefault(package, set()).add(str(version))
     if not seen:
         return skipped("The study records no software versions.")
-    return Outcome(
+    return Judgement(
         [f"{name} is {' and '.join(sorted(v))}" for name, v in seen.items() if len(v) > 1],
         f"All trials ran on one version of {', '.join(seen)}.",
         "Results can move between versions. Run the study into a new folder with one installation.",
     )
 
 
-def mixed_hardware(study: Evidence) -> Outcome:
-    trials = study.results.trials
+def mixed_hardware(evidence: Evidence) -> Judgement:
+    trials = evidence.results.trials
     trials = trials[trials.status == "done"]
     if trials.device.isna().all() and trials.precision.isna().all():
         return skipped("The study records no devices.")
     flaws = [
-        f"{study.names[cell]} mixes the {what}s {' and '.join(sorted(seen))}"
+        f"{evidence.names[cell]} mixes the {what}s {' and '.join(sorted(seen))}"
         for what in ("device", "precision")
         for cell, seen in trials[what].dropna().groupby(trials.cell_id, sort=False).unique().items()
         if len(seen) > 1
     ]
-    return Outcome(
+    return Judgement(
         flaws,
         "Each cell ran on one kind of device, at one precision.",
         "Rounding differs between them, so the cell may not repeat. For a result to publish, run "
@@ -79,13 +79,13 @@ def mixed_hardware(study: Evidence) -> Outcome:
     )
 
 
-def data_sizes(study: Evidence) -> Outcome:
-    splits = study.results.splits.dropna(subset=["size", "published"])
+def data_sizes(evidence: Evidence) -> Judgement:
+    splits = evidence.results.splits.dropna(subset=["size", "published"])
     if splits.empty:
         return skipped("No split has a published size.")
-    splits = splits.assign(dataset=splits.cell_id.map(study.results.cells.dataset))
+    splits = splits.assign(dataset=splits.cell_id.map(evidence.results.cells.dataset))
     wrong = splits[splits["size"] != splits.published]
-    return Outcome(
+    return Judgement(
         [
             "{dataset}: {split} has {size:,} examples, not the published {published:,}".format(
                 **row
@@ -98,13 +98,13 @@ def data_sizes(study: Evidence) -> Outcome:
     )
 
 
-def published(study: Evidence) -> Outcome:
-    chosen = winners(choose_checkpoints(study.results, RULES["id"], any_step=True))
-    table = beside_published(study.results, chosen)
+def published(evidence: Evidence) -> Judgement:
+    chosen = winners(choose_checkpoints(evidence.results, RULES["id"], any_step=True))
+    table = beside_published(evidence.results, chosen)
     if table.empty:
         return skipped("No cell matches a published DomainBed result that oodbench knows.")
     table["text"] = [
-        f"{study.names[row.cell_id]}: {100 * row.ood_score:.1f} by its rule, against "
+        f"{evidence.names[row.cell_id]}: {100 * row.ood_score:.1f} by its rule, against "
         f"DomainBed's {100 * row.published:.1f} ± {100 * row.published_se:.1f}"
         + (f" ({row.unlike})" if row.unlike else "")
         for row in table.itertuples()
@@ -113,7 +113,7 @@ def published(study: Evidence) -> Outcome:
     if alike.empty:
         return skipped(f"Not like for like, so not judged. {some(table.text)}.")
     margin = np.maximum(PUBLISHED_MARGIN, 3 * np.hypot(alike.ood_se.fillna(0), alike.published_se))
-    return Outcome(
+    return Judgement(
         alike.text[(alike.ood_score - alike.published).abs() > margin].tolist(),
         f"{some(alike.text)}.",
         "Find the cause before comparing methods. If lower, look at the data, the model and the "

@@ -28,15 +28,15 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Judgement:
     flaws: Sequence[str]
     otherwise: str  # the evidence when there is no flaw
     advice: str = ""
     applies: bool = True
 
 
-Check = Callable[[Evidence], Outcome]
+Check = Callable[[Evidence], Judgement]
 
 
-def skipped(reason: str) -> Outcome:
-    return Outcome([], reason, applies=False)
+def skipped(reason: str) -> Judgement:
+    return Judgement([], reason, applies=False)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from oodbench.analysis.labels import count
 from oodbench.analysis.selection import is_accuracy
-from oodbench.analysis.soundness.evidence import Evidence, Outcome, skipped
+from oodbench.analysis.soundness.evidence import Evidence, Judgement, skipped
 
 MAX_LOST = 0.25  # of a cell's trials
 MAX_AT_CHANCE = 0.5  # of a cell's trials
@@ -14,12 +14,12 @@ CONSTANT = 0.99  # of the predictions on a split
 OTHER_ROWS = 10  # outside a split's commonest class, for that to show a collapse
 
 
-def diverged(study: Evidence) -> Outcome:
-    ended = study.results.trials[study.results.trials.status != "running"]
+def diverged(evidence: Evidence) -> Judgement:
+    ended = evidence.results.trials[evidence.results.trials.status != "running"]
     if ended.empty:
         return skipped("No trial has ended.")
     return _too_many(
-        study,
+        evidence,
         ended.status.isin(["diverged", "failed"]),
         MAX_LOST,
         "diverged or failed",
@@ -28,10 +28,10 @@ def diverged(study: Evidence) -> Outcome:
     )
 
 
-def chance_level(study: Evidence) -> Outcome:
-    points, splits = study.points, study.results.splits
+def chance_level(evidence: Evidence) -> Judgement:
+    points, splits = evidence.points, evidence.results.splits
     majority = splits[splits.role == "val"].groupby("cell_id").majority.mean()
-    metric = points.cell_id.map(study.results.cells.id_metric).fillna("accuracy")
+    metric = points.cell_id.map(evidence.results.cells.id_metric).fillna("accuracy")
     commonest = points.cell_id.map(majority).astype(float).where(metric == "accuracy")
     chance = np.fmax(1 / points.classes.astype(float), commonest)
     known = is_accuracy(points, "id_") & ~metric.isin(["auroc", "macro_f1"])
@@ -41,7 +41,7 @@ def chance_level(study: Evidence) -> Outcome:
     # Where one class is nearly everything, two points above it is a real gain.
     margin = np.minimum(CHANCE_MARGIN, (1 - chance) / 10)
     return _too_many(
-        study,
+        evidence,
         (points.id_score <= chance + margin)[known],
         MAX_AT_CHANCE,
         "are no better than guessing the commonest class",
@@ -49,12 +49,14 @@ def chance_level(study: Evidence) -> Outcome:
     )
 
 
-def _too_many(study: Evidence, bad: pd.Series, limit: float, what: str, advice: str) -> Outcome:
-    counts = bad.groupby(study.results.trials.cell_id, sort=False).agg(["sum", "size"])
+def _too_many(
+    evidence: Evidence, bad: pd.Series, limit: float, what: str, advice: str
+) -> Judgement:
+    counts = bad.groupby(evidence.results.trials.cell_id, sort=False).agg(["sum", "size"])
     shares = counts["sum"] / counts["size"]
-    return Outcome(
+    return Judgement(
         [
-            f"{study.names[cell]}: {n} of {count(total, 'trial')} {what}"
+            f"{evidence.names[cell]}: {n} of {count(total, 'trial')} {what}"
             for cell, n, total in counts[shares > limit].itertuples()
         ],
         f"{bad.sum():,} of {count(len(bad), 'trial')} {what}"
@@ -63,10 +65,10 @@ def _too_many(study: Evidence, bad: pd.Series, limit: float, what: str, advice: 
     )
 
 
-def constant_predictor(study: Evidence) -> Outcome:
-    shares = study.results.metric_at(study.winners, "top_share")
-    shares = shares.merge(study.winners[["trial_id", "cell_id", "seed", "ood_score"]])
-    splits = study.results.splits
+def constant_predictor(evidence: Evidence) -> Judgement:
+    shares = evidence.results.metric_at(evidence.winners, "top_share")
+    shares = shares.merge(evidence.winners[["trial_id", "cell_id", "seed", "ood_score"]])
+    splits = evidence.results.splits
     shares = shares.merge(
         splits[splits.role.isin(["val", "test"])], on=["cell_id", "seed", "split"]
     )
@@ -78,13 +80,13 @@ def constant_predictor(study: Evidence) -> Outcome:
         others * shares["size"].fillna(1e9) >= OTHER_ROWS
     )
     # No model can predict a class that training lacks.
-    notes = study.results.notes
+    notes = evidence.results.notes
     unseen = shares.cell_id.isin(notes.cell_id[notes.kind == "unseen-classes"])
     constant = shares[(shares.value >= CONSTANT) & telling & ~(unseen & (shares.role == "test"))]
     constant = constant.sort_values("role", kind="stable").drop_duplicates("trial_id")
-    return Outcome(
+    return Judgement(
         [
-            f"{study.names[row.cell_id]}, seed {row.seed}: the winner predicts one class for "
+            f"{evidence.names[row.cell_id]}, seed {row.seed}: the winner predicts one class for "
             f"{row.value:.0%} of {row.split}"
             + (f", where the majority baseline is {row.majority:.1%}" if row.majority > 0 else "")
             + f" (its OOD score is {row.ood_score:.1%})"
@@ -96,13 +98,13 @@ def constant_predictor(study: Evidence) -> Outcome:
     )
 
 
-def penalty(study: Evidence) -> Outcome:
-    penalised = study.winners[study.winners.penalty_from.notna()]
+def penalty(evidence: Evidence) -> Judgement:
+    penalised = evidence.winners[evidence.winners.penalty_from.notna()]
     if penalised.empty:
         return skipped("No winner records a penalty that starts during training.")
-    return Outcome(
+    return Judgement(
         [
-            f"{study.names[row.cell_id]}, seed {row.seed}: the winner is from step {row.step}, "
+            f"{evidence.names[row.cell_id]}, seed {row.seed}: the winner is from step {row.step}, "
             f"before its penalty began at step {row.penalty_from:.0f}"
             for row in penalised[penalised.step < penalised.penalty_from].itertuples()
         ],

@@ -10,7 +10,7 @@ from scipy import special
 from oodbench.analysis.labels import count, groups
 from oodbench.analysis.ranges import position, reached, tried, widest_gap
 from oodbench.analysis.selection import planned_seeds, searches, take, unvalidated, whole_space
-from oodbench.analysis.soundness.evidence import Evidence, Outcome, skipped
+from oodbench.analysis.soundness.evidence import Evidence, Judgement, skipped
 from oodbench.analysis.statistics import ALPHA, spearman
 from oodbench.store.journal import FINISHED
 from oodbench.store.results import SHARE
@@ -25,40 +25,40 @@ RELATIVE_GAIN = 0.05  # of any other score
 _NO_RANGES = skipped("The study records no searched ranges with finished trials.")
 
 
-def coverage(study: Evidence) -> Outcome:
-    flaws, shares, ranges = [], [], study.results.cells.space.map(len).sum()
-    for cell, key, span, values in tried(study.results):
+def coverage(evidence: Evidence) -> Judgement:
+    flaws, shares, ranges = [], [], evidence.results.cells.space.map(len).sum()
+    for cell, key, span, values in tried(evidence.results):
         share = 0.0
         if "choices" in span:
             seen = values.tolist()
             if untried := [str(choice) for choice in span["choices"] if choice not in seen]:
-                flaws.append(f"{study.names[cell]}: {key} never took {', '.join(untried)}")
+                flaws.append(f"{evidence.names[cell]}: {key} never took {', '.join(untried)}")
         else:
             share, low, high = widest_gap(values, span)
             # Among many ranges, enough random draws still leave a wide gap in one by chance.
             luck = (len(values) + 1) * (1 - share) ** len(values) * ranges > ALPHA
             if share > MAX_GAP and not (luck and len(values) >= ENOUGH_TRIALS):
                 flaws.append(
-                    f"{study.names[cell]}: no trial has {key} between {low:.3g} and {high:.3g}, "
+                    f"{evidence.names[cell]}: no trial has {key} between {low:.3g} and {high:.3g}, "
                     f"{share:.0%} of its range"
                 )
         shares.append(share)
     if not shares:
         return _NO_RANGES
-    return Outcome(
+    return Judgement(
         flaws,
         f"Over {count(len(shares), 'range')}, the widest untried stretch is {max(shares):.0%}.",
         "Raise search.trials, or narrow the range to the part that you mean to claim.",
     )
 
 
-def range_edge(study: Evidence) -> Outcome:
+def range_edge(evidence: Evidence) -> Judgement:
     """Winners lie near some edge by chance, so the scores must also rise there, and by enough."""
-    winners = study.winners.groupby("cell_id").groups
-    points = study.points[~unvalidated(study.results)[study.points.index]]
+    winners = evidence.winners.groupby("cell_id").groups
+    points = evidence.points[~unvalidated(evidence.results)[evidence.points.index]]
     ranges = [
         (cell, key, reached(values, span), values[values.index.isin(points.index)])
-        for cell, key, span, values in tried(study.results)
+        for cell, key, span, values in tried(evidence.results)
         if "choices" not in span and values.index.isin(points.index).any()
     ]
     flaws, near = [], 0
@@ -76,16 +76,16 @@ def range_edge(study: Evidence) -> Outcome:
             _, trend, _ = spearman(side * place, trials.merit, alpha=ALPHA / len(ranges))
             agree = special.bdtrc(at_edge[best].sum() - 1, best.sum(), at_edge.mean())
             inside = trials.merit.mask(at_edge).groupby(trials.seed).max()
-            gain = _gain(study, cell, inside, trials.merit.groupby(trials.seed).max()).median()
+            gain = _gain(evidence, cell, inside, trials.merit.groupby(trials.seed).max()).median()
             if (trend > 0 or agree < ALPHA / 2 / len(ranges)) and gain > 1:
                 flaws.append(
-                    f"{study.names[cell]}: {key} wins at {values[best & at_edge].median():.3g}, by "
-                    f"the {end} end ({span[end]:.3g}), in {at_edge[best].sum()} of "
+                    f"{evidence.names[cell]}: {key} wins at {values[best & at_edge].median():.3g}, "
+                    f"by the {end} end ({span[end]:.3g}), in {at_edge[best].sum()} of "
                     f"{count(best.sum(), 'seed')}"
                 )
     if not ranges:
         return _NO_RANGES
-    return Outcome(
+    return Judgement(
         flaws,
         f"In {near} of {count(len(ranges), 'range')} the winner is near an end, and in none do the "
         "scores clearly rise towards it."
@@ -96,9 +96,9 @@ def range_edge(study: Evidence) -> Outcome:
     )
 
 
-def _gain(study: Evidence, cell: str, before: Any, after: Any) -> Any:
+def _gain(evidence: Evidence, cell: str, before: Any, after: Any) -> Any:
     """Return a rise in merit, where 1 is the least that matters."""
-    if study.results.cells.val_unit[cell] == SHARE:
+    if evidence.results.cells.val_unit[cell] == SHARE:
         return (after - before) / GAIN
     return (after - before) / np.maximum(np.abs(before), 1e-12) / RELATIVE_GAIN
 
@@ -112,8 +112,8 @@ def _is_limit(span: Mapping[str, Any], end: str, integer: bool) -> bool:
     return not span.get("log") and 0.99 <= span["high"] <= 1
 
 
-def equal_budgets(study: Evidence) -> Outcome:
-    results, flaws, compared = study.results, [], []
+def equal_budgets(evidence: Evidence) -> Judgement:
+    results, flaws, compared = evidence.results, [], []
     spent = results.trials[results.trials.status.isin(FINISHED)].groupby(["cell_id", "seed"]).size()
     planned, whole = planned_seeds(results), whole_space(results)
     for _, cells in groups(results.cells, ["dataset", "test_domain"]):
@@ -129,14 +129,14 @@ def equal_budgets(study: Evidence) -> Outcome:
             if n < min(whole[c], MIN_BUDGET * most[s][0])
         }
         flaws += [
-            f"{study.names[cell]} has {count(n, 'trial')} for seed {seed}, against "
-            f"{most[seed][0]} for {study.names[most[seed][1]]}"
+            f"{evidence.names[cell]} has {count(n, 'trial')} for seed {seed}, against "
+            f"{most[seed][0]} for {evidence.names[most[seed][1]]}"
             for cell, (n, seed) in short.items()
         ]
     if not any(compared):
         return skipped("No two cells with finished trials share a dataset and a held-out domain.")
     low, high = min(compared), max(compared)
-    return Outcome(
+    return Judgement(
         flaws,
         f"Every cell has {count(low, 'trial') if low == high else f'{low} to {high} trials'} "
         "per seed.",
@@ -145,18 +145,18 @@ def equal_budgets(study: Evidence) -> Outcome:
     )
 
 
-def still_improving(study: Evidence) -> Outcome:
+def still_improving(evidence: Evidence) -> Judgement:
     """One search in four finds its winner late by chance, so more than that must."""
     gains: dict[str, list[float]] = {}
     points, whole = (
-        study.points[~unvalidated(study.results)[study.points.index]],
-        whole_space(study.results),
+        evidence.points[~unvalidated(evidence.results)[evidence.points.index]],
+        whole_space(evidence.results),
     )
-    for cell, _, _, leaders in searches(study.results, points):
-        if 4 <= len(leaders) < whole[cell] and isinstance(study.results.cells.search[cell], str):
+    for cell, _, _, leaders in searches(evidence.results, points):
+        if 4 <= len(leaders) < whole[cell] and isinstance(evidence.results.cells.search[cell], str):
             before, after = take(points, "merit", leaders[[len(leaders) * 3 // 4 - 1, -1]])
             if np.isfinite(after - before):
-                gains.setdefault(cell, []).append(_gain(study, cell, before, after))
+                gains.setdefault(cell, []).append(_gain(evidence, cell, before, after))
     if not gains:
         return skipped("No search has four finished trials with validation scores.")
 
@@ -168,10 +168,10 @@ def still_improving(study: Evidence) -> Outcome:
     for cell, by_seed in gains.items():
         gain = np.median(by_seed)
         if gain > 1 and (everywhere or by_chance(by_seed) < ALPHA / len(gains)):
-            share = study.results.cells.val_unit[cell] == SHARE
+            share = evidence.results.cells.val_unit[cell] == SHARE
             size = f"{100 * GAIN * gain:.1f} points" if share else f"{RELATIVE_GAIN * gain:.0%}"
-            flaws.append(f"{study.names[cell]}: the last quarter of the trials gained {size}")
-    return Outcome(
+            flaws.append(f"{evidence.names[cell]}: the last quarter of the trials gained {size}")
+    return Judgement(
         flaws,
         f"In {count(len(gains), 'cell')}, the last quarter of the trials gained no more than luck "
         "explains.",

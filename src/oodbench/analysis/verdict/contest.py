@@ -10,12 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oodbench.analysis.labels import groups
-from oodbench.analysis.statistics import probability_of_improvement
-from oodbench.analysis.verdict.decision import BETTER, WORSE, Gaps, decide, share_of_a_look
+from oodbench.analysis.statistics import ALPHA, probability_of_improvement
+from oodbench.analysis.verdict.decision import BETTER, WORSE, Gaps, alpha_per_look, decide
 from oodbench.analysis.verdict.question import Question
 from oodbench.analysis.verdict.row_noise import BUNDLES, shared_variance
-from oodbench.analysis.verdict.scores import Scores
-from oodbench.analysis.verdict.seed_noise import Noise, fewest_seeds, seed_noise, shares
+from oodbench.analysis.verdict.scoreboard import Scoreboard
+from oodbench.analysis.verdict.seed_noise import Noise, fewest_seeds, gap_weights, seed_noise
 from oodbench.store.results import LABELS, SHARE
 
 FAMILIES = ("non-adaptive", "adaptive")
@@ -29,8 +29,8 @@ class Contest:
 
     question: Question
     cells: pd.DataFrame
-    scores: Scores
-    share: float = 1  # of the 5% chance of a false claim
+    scoreboard: Scoreboard
+    alpha: float = ALPHA  # the chance of a false claim that it may take
 
     @property
     def higher_is_better(self) -> bool:
@@ -62,12 +62,14 @@ class Contest:
             return self.question.margin
         if self.cells.unit.iloc[0] == SHARE:
             return MARGIN
-        return MARGIN * pd.Series(self.scores.paths.ood[self._table, :, -1].ravel()).abs().median()
+        return (
+            MARGIN * pd.Series(self.scoreboard.paths.ood[self._table, :, -1].ravel()).abs().median()
+        )
 
     @cached_property
     def standings(self) -> pd.DataFrame:
         """Each contender's mean over the contexts, by name. One that lacks a context has none."""
-        values = self.scores.paths.ood[self._table, :, -1]
+        values = self.scoreboard.paths.ood[self._table, :, -1]
         found = np.asarray(np.isfinite(values).any(2))
         whole = found[:, found.any(0)].all(1) & found.any()
         table = pd.DataFrame({"contexts": found.sum(1), "seeds": fewest_seeds(values)}, self.names)
@@ -97,7 +99,7 @@ class Contest:
         table, gaps = self.measured
         repeats = self.repeats
         distinct, tests = np.unique(np.arange(len(table)).clip(repeats), return_inverse=True)
-        decision = decide(gaps.at(distinct), self.margin, self.higher_is_better, self.share)
+        decision = decide(gaps.at(distinct), self.margin, self.higher_is_better, self.alpha)
         table = table.assign(**{name: values[tests] for name, values in decision._asdict().items()})
         if repeats and self.cells.adaptive.iloc[0]:
             table.iloc[:1] = reversed_pairs(table.iloc[1:]).assign(
@@ -119,7 +121,9 @@ class Contest:
         table = np.full((len(self.names), len(self.contexts)), -1)
         contender = pd.Index(self.names).get_indexer(self.cells.contender)
         context = self.cells.groupby(LABELS, sort=False).ngroup().to_numpy()
-        table[contender, context] = self.scores.results.cells.index.get_indexer(self.cells.index)
+        table[contender, context] = self.scoreboard.results.cells.index.get_indexer(
+            self.cells.index
+        )
         return table
 
     def _pairs(self) -> tuple[pd.DataFrame, Gaps] | None:
@@ -128,9 +132,11 @@ class Contest:
         others = [i for i in numbers if i not in bases]
         listed = product(others, bases) if bases and others else combinations(numbers, 2)
         pairs = np.array([*listed], int).reshape(-1, 2)
-        cells = np.repeat(self._table[..., None], len(self.scores.seeds), 2)
+        cells = np.repeat(self._table[..., None], len(self.scoreboard.seeds), 2)
         first, second = cells[pairs[:, 0]], cells[pairs[:, 1]]
-        limit = np.minimum(self._at(self.scores.limit, first), self._at(self.scores.limit, second))
+        limit = np.minimum(
+            self._at(self.scoreboard.limit, first), self._at(self.scoreboard.limit, second)
+        )
         return self._compared(np.array(self.names)[pairs], first, second, limit, pairs)
 
     def _families(self) -> tuple[pd.DataFrame, Gaps] | None:
@@ -141,9 +147,9 @@ class Contest:
         members = [self._table[adaptive.eq(flag).fillna(False)] for flag in (False, True)]
         if not all(map(len, members)):
             return None
-        limit, sides = self.scores.limit[np.concatenate(members)].min(0), []
+        limit, sides = self.scoreboard.limit[np.concatenate(members)].min(0), []
         for cells in members:
-            merit = self.scores.paths.merit[cells[..., None], np.arange(limit.shape[1]), limit]
+            merit = self.scoreboard.paths.merit[cells[..., None], np.arange(limit.shape[1]), limit]
             best = np.nan_to_num(merit, nan=-np.inf).argmax(0)
             sides.append(cells[best, np.arange(len(best))[:, None]][None])
         return self._compared(np.array([FAMILIES]), sides[0], sides[1], limit[None])
@@ -157,7 +163,7 @@ class Contest:
         pairs: NDArray | None = None,
     ) -> tuple[pd.DataFrame, Gaps] | None:
         """Compare the cells `first` and `second`, both cut to `limit` trials."""
-        ood, seeds = self.scores.paths.ood, np.arange(len(self.scores.seeds))
+        ood, seeds = self.scoreboard.paths.ood, np.arange(len(self.scoreboard.seeds))
         ours, theirs = ood[first, seeds, limit], ood[second, seeds, limit]
         both = np.isfinite(ours - theirs)
         if not (kept := both.any((1, 2))).any():
@@ -166,7 +172,9 @@ class Contest:
             array[kept] for array in (names, first, second, limit, ours, theirs, both)
         )
         gaps = self._gaps(ours - theirs, first, second, None if pairs is None else pairs[kept])
-        spent = np.maximum(self._at(self.scores.spent, first), self._at(self.scores.spent, second))
+        spent = np.maximum(
+            self._at(self.scoreboard.spent, first), self._at(self.scoreboard.spent, second)
+        )
         up = 1 if self.higher_is_better else -1
         chances = probability_of_improvement(*np.where(both, [up * ours, up * theirs], np.nan))
         weights = both.any(2) * self.contexts.weight.to_numpy()
@@ -185,25 +193,25 @@ class Contest:
         self, gaps: NDArray, first: NDArray, second: NDArray, pairs: NDArray | None = None
     ) -> Gaps:
         weights, blocks = self.contexts.weight.to_numpy(), self.contexts.test_set.to_numpy()
-        parts = shares(gaps, weights)
+        parts = gap_weights(gaps, weights)
         of_rows = np.array([*map(self._row_noise, parts, first, second)])
         return Gaps(
             np.nansum(gaps * parts, (1, 2)),
             fewest_seeds(gaps),
-            seed_noise(gaps, weights, blocks * (not self.scores.shared_luck), pairs),
+            seed_noise(gaps, weights, blocks * (not self.scoreboard.shared_luck), pairs),
             Noise(*of_rows.T),
         )
 
     def _row_noise(self, parts: NDArray, first: NDArray, second: NDArray) -> tuple[float, float]:
         """Return what the test rows add to a pair's variance, by the rows or their number."""
-        stored, summed = self.scores.influence, np.zeros((parts.shape[1], BUNDLES))
+        stored, summed = self.scoreboard.influence, np.zeros((parts.shape[1], BUNDLES))
         bounds = np.zeros(len(parts))
         for context, seed in zip(*np.nonzero(parts), strict=True):
             a, b, part = first[context, seed], second[context, seed], parts[context, seed]
             if a in stored and (b in stored or b < 0):
                 summed[seed] += part * (stored[a][seed] - (stored[b][seed] if b >= 0 else 0))
             else:  # two models' mistakes are at worst independent
-                bounds[context] += part * np.nansum(self.scores.size_bound[[a, b]]) ** 0.5
+                bounds[context] += part * np.nansum(self.scoreboard.size_bound[[a, b]]) ** 0.5
         variance, df = shared_variance(summed[parts.any(0)])
         bound = (np.bincount(self.contexts.test_set, bounds) ** 2).sum()
         return variance + bound, df if variance else np.inf
@@ -226,12 +234,12 @@ def reversed_pairs(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def contests(scores: Scores, asked: Sequence[Question]) -> list[Contest]:
+def contests(scoreboard: Scoreboard, asked: Sequence[Question]) -> list[Contest]:
     """Split each question by the kind of score. The contests share the 5% equally."""
-    found = [Contest(q, cells, scores) for q in asked for cells in _comparable(q.cells)]
+    found = [Contest(q, cells, scoreboard) for q in asked for cells in _comparable(q.cells)]
     rivalled = [contest for contest in found if contest.cells.duplicated(LABELS).any()]
-    share = share_of_a_look(asked[0].max_seeds) / max(1, len(rivalled))
-    return [replace(contest, share=share) for contest in rivalled or found]
+    alpha = alpha_per_look(asked[0].max_seeds) / max(1, len(rivalled))
+    return [replace(contest, alpha=alpha) for contest in rivalled or found]
 
 
 def _comparable(cells: pd.DataFrame) -> Iterator[pd.DataFrame]:

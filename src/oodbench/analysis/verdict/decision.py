@@ -46,8 +46,8 @@ class Gaps(NamedTuple):
         # Accuracies move in whole rows, so two or three seeds can agree by chance.
         total = np.where((own == 0) & (rows == 0) & (seeds <= MIN_SEEDS), np.nan, own + rows)
         # Cochran and Cox's weights. Satterthwaite's trust a small variance from three seeds.
-        share = np.divide(own, total, out=np.ones_like(total), where=total > 0)
-        return Noise(total, 1 / (np.maximum(share / df + (1 - share) / self.of_rows.df, 1e-6)))
+        part = np.divide(own, total, out=np.ones_like(total), where=total > 0)
+        return Noise(total, 1 / (np.maximum(part / df + (1 - part) / self.of_rows.df, 1e-6)))
 
 
 class Decision(NamedTuple):
@@ -62,15 +62,15 @@ class Decision(NamedTuple):
 
 
 def decide(
-    gaps: Gaps, margin: float | NDArray, higher_is_better: bool | NDArray, share: float = 1
+    gaps: Gaps, margin: float | NDArray, higher_is_better: bool | NDArray, alpha: float = ALPHA
 ) -> Decision:
-    """Decide one question's pairs, so that the chance of any false claim is `share` of 5%."""
-    (variance, df), size, alpha = gaps.noise(), np.abs(gaps.mean), ALPHA * share
+    """Decide one question's pairs, so that the chance of any false claim is at most `alpha`."""
+    (variance, df), size = gaps.noise(), np.abs(gaps.mean)
     se, tests = np.sqrt(variance), len(size)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = np.where(size > 1e-12, size / se, 0 * se)
     p = 2 * special.stdtr(df, -t)
-    p_holm = np.minimum(1, holm(p) / share)
+    p_holm = np.minimum(1, holm(p) * ALPHA / alpha)  # on the scale of the whole study's 5%
     # The intervals hold together (Bonferroni), and narrow where Holm's later steps find a gap.
     stepped = (p_holm < ALPHA) & (p * tests >= alpha)
     steps = np.where(stepped, tests - p.argsort().argsort(), tests)
@@ -115,6 +115,6 @@ def stages(max_seeds: int | None) -> list[int]:
     return [*stages(half if half > MIN_SEEDS else None), max_seeds]
 
 
-def share_of_a_look(max_seeds: int | None) -> float:
-    """Return the share of the 5% that one look spends: at the spec's seeds, and at each stage."""
-    return 1 / (1 + len(stages(max_seeds)))
+def alpha_per_look(max_seeds: int | None) -> float:
+    """Return the part of the 5% that one look spends: at the spec's seeds, and at each stage."""
+    return ALPHA / (1 + len(stages(max_seeds)))

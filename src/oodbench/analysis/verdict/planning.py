@@ -8,11 +8,10 @@ import pandas as pd
 
 from oodbench.analysis.labels import count
 from oodbench.analysis.selection import choose_checkpoints, find_rule, planned_seeds
-from oodbench.analysis.statistics import ALPHA
 from oodbench.analysis.verdict.contest import contests
-from oodbench.analysis.verdict.decision import UNDECIDED, share_of_a_look, stages
+from oodbench.analysis.verdict.decision import UNDECIDED, alpha_per_look, stages
 from oodbench.analysis.verdict.question import Question, questions, stated
-from oodbench.analysis.verdict.scores import Scores
+from oodbench.analysis.verdict.scoreboard import Scoreboard
 from oodbench.analysis.verdict.seed_noise import detectable_gap as in_deviations
 from oodbench.spec import Compare
 from oodbench.spec.cells import Cell
@@ -33,7 +32,7 @@ def seeds_to_run(folder: Path) -> int:
     if not later:
         return seeds
     points = choose_checkpoints(results, find_rule(results.facts.get("select") or "id"))
-    found = contests(Scores(results, points), questions(results.cells, given))
+    found = contests(Scoreboard(results, points), questions(results.cells, given))
     undecided = any(
         UNDECIDED in contest.decided.get("outcome", pd.Series()).values for contest in found
     )
@@ -44,7 +43,7 @@ def detectable_gap(cells: Sequence[Cell], seeds: int, compare: Compare) -> list[
     """Say, for each question of a spec, roughly what gap its design can detect."""
     table = pd.DataFrame([{**cell.labels, "grid": cell.grid} for cell in cells])
     asked = [question for question in questions(table, compare) if question.has_rivals]
-    alpha = ALPHA * share_of_a_look(compare.max_seeds) / max(1, len(asked))
+    alpha = alpha_per_look(compare.max_seeds) / max(1, len(asked))
     return [_sentence(question, seeds, alpha) for question in asked]
 
 

@@ -76,15 +76,18 @@ def questions(
         known = name in {*rivals.entry, *rivals.contender}
         return Question(key, cells, name if known else None, given.margin, given.max_seeds)
 
+    if baseline is not None:  # it says which question is meant
+        offered = [ask(key) for key in (candidates[0] if between else (*CONTENDERS, *grids))]
+        if not (named := [question for question in offered if question.baseline]):
+            names = [name for question in offered for name in question.cells.contender.unique()]
+            raise UserError(
+                f'--baseline "{baseline}" is not a contender. {suggest(baseline, names)}'
+            )
+        candidates.insert(0, [question.between for question in named])
     for keys in candidates:
         if asked := [question for question in map(ask, keys) if question.has_rivals]:
-            break
-    else:
-        asked = [ask(candidates[0][0] if between else CONTENDERS[0])]
-    if baseline is not None and not any(question.baseline for question in asked):
-        names = [name for question in asked for name in question.cells.contender.unique()]
-        raise UserError(f'--baseline "{baseline}" is not a contender. {suggest(baseline, names)}')
-    return asked
+            return asked
+    return [ask(candidates[0][0] if between else CONTENDERS[0])]
 
 
 def _full_key(name: str, grids: Sequence[str]) -> str:

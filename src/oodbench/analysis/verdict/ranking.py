@@ -12,7 +12,7 @@ from oodbench.analysis.verdict.decision import BETTER, EQUIVALENT, WORSE, Gaps, 
 from oodbench.spec.compare import CONTENDERS
 from oodbench.store.results import LABELS
 
-ASIDE = 0.1  # the share of 5% that all comparisons outside the question have between them
+ASIDE = 0.1  # of the question's alpha: what all comparisons outside the question have between them
 _GAP = ["second", "difference", "low", "high", "improvement", "p", "p_holm", "outcome"]
 
 
@@ -57,8 +57,8 @@ def compare(contests: Sequence[Contest]) -> pd.DataFrame:
     if aside:
         table = pd.concat([_labelled(part, rows) for part, (rows, _) in aside], ignore_index=True)
         gaps = Gaps.joined([gaps for _, (_, gaps) in aside])
-        share = ASIDE * sum(contest.share for contest in contests)
-        decision = decide(gaps, table.margin.to_numpy(), table.higher_is_better.to_numpy(), share)
+        alpha = ASIDE * sum(contest.alpha for contest in contests)
+        decision = decide(gaps, table.margin.to_numpy(), table.higher_is_better.to_numpy(), alpha)
         half = gaps.half_width()
         table = table.assign(**decision._asdict(), asked=False)
         tables.append(table.assign(low=gaps.mean - half, high=gaps.mean + half))
@@ -105,7 +105,7 @@ def _labelled(contest: Contest, table: pd.DataFrame) -> pd.DataFrame:
 
 def _costs(contest: Contest) -> pd.DataFrame:
     """Return what one search of each contender took, on average."""
-    trials = contest.scores.results.trials
+    trials = contest.scoreboard.results.trials
     trials = trials[trials.status != "running"].join(contest.cells.contender, on="cell_id")
     costs = trials[["updates", "gradients"]].astype(float).assign(trials=1.0)
     searches = costs.groupby([trials.contender, trials.cell_id, trials.seed]).sum(min_count=1)

@@ -24,8 +24,8 @@ class Noise(NamedTuple):
     df: NDArray
 
 
-def shares(gaps: NDArray, weights: NDArray) -> NDArray[np.float64]:
-    """Return each gap's share of its pair's mean. `gaps` is [pairs, contexts, seeds], or NaN.
+def gap_weights(gaps: NDArray, weights: NDArray) -> NDArray[np.float64]:
+    """Return each gap's weight in its pair's mean. `gaps` is [pairs, contexts, seeds], or NaN.
 
     A context has its weight however many seeds it has, and none if it has none.
     """
@@ -49,7 +49,7 @@ def seed_noise(
     Contexts with the same number in `blocks` may share a seed's luck. `pairs` is [pairs, 2], the
     numbers of the two contenders; without it, no pair borrows from another.
     """
-    seeds, parts = fewest_seeds(gaps), shares(gaps, weights)
+    seeds, parts = fewest_seeds(gaps), gap_weights(gaps, weights)
     counts = np.isfinite(gaps).sum(2, keepdims=True)
     gaps = np.nan_to_num(gaps)
     residuals = gaps - gaps.sum(2, keepdims=True) / np.maximum(counts, 1)

@@ -10,7 +10,10 @@ from oodbench.store.results import find_label
 def fits(view: View) -> Table:
     points, baseline = view.accuracies, view.options.baseline
     if baseline is not None:
-        baseline = find_label("optimizer", baseline, points.optimizer.unique().tolist())
+        optimizers = points.optimizer.unique().tolist()
+        # A baseline of another kind is the ranking's.
+        theirs = baseline.casefold() not in map(str.casefold, optimizers) and view.contests
+        baseline = None if theirs else find_label("optimizer", baseline, optimizers)
     data = shape.fits(points, baseline)
     columns = {
         "trials": data.trials,

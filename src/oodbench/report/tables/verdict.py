@@ -187,7 +187,7 @@ def _stamped(view: View, data: pd.DataFrame) -> pd.DataFrame:
 def _method(view: View) -> Iterator[str]:
     """Say how the outcomes were reached, and what in this study bears on them."""
     decided = [contest for contest in view.contests if len(contest.decided)]
-    results, found = view.results, view.scores
+    results, found = view.results, view.scoreboard
     if decided:
         margins = dict.fromkeys(score(c.margin, c.cells.unit.iloc[0]) for c in decided)
         pairs = count(sum(len(c.decided) - c.repeats for c in decided), "comparison")

@@ -36,7 +36,7 @@ class Paths(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scores:
+class Scoreboard:
     """Cells are in the order of `results.cells`, and then one that stands for none, at -1."""
 
     results: Results
@@ -98,7 +98,7 @@ class Scores:
         stored = results.query("SELECT DISTINCT trial_id FROM predictions").trial_id
         trials = results.trials[results.trials.trial_id.isin(stored)]
         parts = results.score_parts[results.score_parts.score == "ood"]
-        weights = parts.set_index(["cell_id", "seed", "split"]).weight.to_dict()
+        parts = dict(iter(parts.groupby("cell_id")))
         selected = winners(self.points).groupby("cell_id").trial_id.agg(list)
         with reading(results.folder) as connection:
             for cell_id, own in trials.groupby("cell_id").trial_id:
@@ -108,7 +108,7 @@ class Scores:
                     "winners": selected.get(cell_id, [""]),
                 }
                 rows = connection.execute(_PREDICTIONS, given).df()
-                if by_seed := self._bundles(cell_id, rows, weights):
+                if by_seed := cell_id in parts and self._bundles(cell_id, rows, parts[cell_id]):
                     usual = np.mean(list(by_seed.values()), 0)
                     cell = results.cells.index.get_loc(cell_id)
                     found[cell] = np.array([by_seed.get(seed, usual) for seed in self.seeds])
@@ -163,14 +163,14 @@ class Scores:
         chance = (1 / cells.classes.astype(float)).where(is_accuracy(cells)).to_numpy()
         return np.append(np.fmin(worst, chance) * sign(cells), np.nan)
 
-    def _bundles(
-        self, cell_id: str, rows: pd.DataFrame, weights: dict[tuple[str, int, str], float]
-    ) -> dict[int, NDArray[np.float64]]:
-        by_seed: dict[int, NDArray[np.float64]] = defaultdict(lambda: np.zeros(BUNDLES))
-        for (seed, split), part in rows.groupby(["seed", "split"]):
-            if weight := weights.get((cell_id, seed, split)):
-                values = influence(str(self.results.cells.ood_metric[cell_id]), part)
-                if values is None or not np.isfinite(values).all():
-                    return {}
-                by_seed[seed] += weight * bundled(values, part.entity.to_numpy(int))
+    def _bundles(self, cell_id: str, rows: pd.DataFrame, parts: pd.DataFrame) -> dict[int, NDArray]:
+        """Return each seed's bundled influence, or nothing if the rows do not give the metric."""
+        weights = parts.groupby(["seed", "measured"]).weight.sum()
+        rows = rows.merge(parts[["seed", "split", "measured"]])
+        by_seed: dict[int, NDArray] = defaultdict(lambda: np.zeros(BUNDLES))
+        for (seed, measured), pool in rows.groupby(["seed", "measured"]):
+            values = influence(str(self.results.cells.ood_metric[cell_id]), pool)
+            if values is None or not np.isfinite(values).all():
+                return {}
+            by_seed[seed] += weights[seed, measured] * bundled(values, pool.entity.to_numpy(int))
         return by_seed
