@@ -9,6 +9,8 @@ from oodbench.plugin import registry
 UPLOADS = 8
 # A step of a one-layer MLP on three environments. Any other method gets `USUAL`.
 OPERATORS = {"erm": 60, "irm": 130, "sgd": 60, "adam": 60}
+# These take second derivatives, train four more networks, or solve a problem within each step.
+OPERATORS |= {"iga": 450, "adrmx": 350, "transfer": 500, "trm": 750}
 USUAL = 300
 METHODS = [(kind, name) for kind in ("algorithm", "optimizer") for name in registered(kind)]
 

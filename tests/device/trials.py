@@ -24,7 +24,7 @@ DIGITS = {
     "model": {"name": "mlp", "width": 8, "depth": 1, "dropout": 0.2},
 }
 # Settings of these names are made small, so that a penalty begins and rounds end.
-_SHORT = {"anneal": 2, "rounds": 1, "draws": 1}
+_SHORT = {"anneal": 2, "irm_anneal": 3, "rounds": 1, "draws": 1}
 
 
 def registered(kind):

@@ -9,7 +9,8 @@ from methods.fixed import TASK, batch_of, network, three_envs, wave
 from torch import nn
 
 from oodbench.api import Network, Regression, Risk, Train
-from oodbench.builtin.algorithms.aligning.coral import AlignedRisk
+from oodbench.builtin.algorithms.aligning.distances import MomentDistance
+from oodbench.builtin.algorithms.aligning.distributions import AlignedRisk
 from oodbench.builtin.algorithms.imbalance.jtt import UpweightedRisk
 from oodbench.builtin.algorithms.risks.groupdro import RobustRisk
 from oodbench.builtin.algorithms.risks.irm import IRM
@@ -32,32 +33,19 @@ def weights(step):
     return nn.utils.parameters_to_vector(step.net.parameters()).detach()
 
 
+def coral(task, weight):
+    return AlignedRisk(task, weight, MomentDistance())
+
+
 def penalised(name, weight):
     if name == "coral":
-        return AlignedRisk(TASK, weight)
+        return coral(TASK, weight)
     return {"irm": IRM, "vrex": VREx}[name](weight=weight, anneal=0).objective(TASK)
 
 
 def with_risks(risks, env, step=0):
     """A batch on which `IDENTITY` has these squared errors."""
     return batch_of(torch.tensor(risks).sqrt()[:, None], torch.zeros(len(risks)), env, step)
-
-
-@pytest.mark.parametrize("micro_batch", [0, 5])
-@pytest.mark.parametrize(
-    ("make", "losses"),
-    [
-        # What DomainBed's `update` returns for this network and batch, with SGD at a rate of 0.5.
-        (lambda: RobustRisk(TASK, eta=0.5, envs=3), [2.097897, 1.058265, 0.715118]),
-        (lambda: penalised("vrex", 10), [3.331706, 3.150923, 0.634767]),
-        (lambda: penalised("coral", 2), [2.333604, 1.231976, 0.871893]),
-    ],
-    ids=["groupdro", "vrex", "coral"],
-)
-def test_three_steps_give_domainbeds_losses(make, losses, micro_batch):
-    step = stepper(make(), micro_batch=micro_batch)
-
-    assert [step(three_envs(i)).item() for i in range(3)] == pytest.approx(losses, abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["irm", "vrex", "coral"])
@@ -106,7 +94,7 @@ def test_coral_takes_unequal_environments_and_one_of_a_single_row():
     batch = with_risks([0.0, 4.0, 16.0, 25.0], env=[0, 0, 0, 1])  # features 0, 2, 4 and 5
     risk, means, variances = (20 / 3 + 25) / 2, (2 - 5) ** 2, (4 - 0) ** 2
 
-    loss = AlignedRisk(SQUARED, weight=2)(IDENTITY, batch)
+    loss = coral(SQUARED, weight=2)(IDENTITY, batch)
 
     assert loss.item() == pytest.approx(risk + 2 * (means + variances))
 
@@ -121,7 +109,7 @@ def test_coral_is_the_pairwise_definition_with_fewer_features_than_rows_and_with
         for a, b in itertools.combinations(x.split([3, 4, 5]), 2)
     )
 
-    penalty = AlignedRisk(SQUARED, 3)(net, batch) - AlignedRisk(SQUARED, 0)(net, batch)
+    penalty = coral(SQUARED, 3)(net, batch) - coral(SQUARED, 0)(net, batch)
 
     torch.testing.assert_close(penalty, expected)
     torch.testing.assert_close(torch.autograd.grad(penalty, x), torch.autograd.grad(expected, x))

@@ -4,7 +4,16 @@ from importlib import import_module
 
 from oodbench.api import hookimpl
 
-FAMILIES = ("risks", "aligning", "inference", "imbalance", "finetuning")
+FAMILIES = (
+    "risks",
+    "aligning",
+    "adversaries",
+    "gradients",
+    "context",
+    "inference",
+    "imbalance",
+    "finetuning",
+)
 
 
 @hookimpl

@@ -6,4 +6,10 @@ NAMES = {
     "vrex": "vrex:VREx",
     "groupdro": "groupdro:GroupDRO",
     "mixup": "mixup:Mixup",
+    "sd": "sd:SD",
+    "ib-erm": "bottleneck:IBERM",
+    "ib-irm": "bottleneck:IBIRM",
+    "eqrm": "eqrm:EQRM",
+    "rdm": "rdm:RDM",
+    "cvar-dro": "cvar:CVaRDRO",
 }
