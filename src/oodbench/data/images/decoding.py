@@ -22,6 +22,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # th
 
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _MOST_PIXELS = 150_000_000
+_STRIP = 256  # rows that are copied at a time
 _PALE = 192
 """A pixel with no channel darker than this hardly shows on white."""
 
@@ -44,22 +45,33 @@ class Picture:
     @property
     def key(self) -> bytes:
         """Eight bytes that the same picture has in any format, and one colour at any size."""
-        deep = not isinstance(self.colours, Image.Image)
-        pixels = np.asarray(self.colours, np.float32) if deep else np.asarray(self.shown())
-        if (pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all():
-            pixels = pixels[:1, :1]
-        content = hashlib.sha256(repr(pixels.shape).encode())
-        content.update(np.ascontiguousarray(pixels).data)
-        if deep and self.alpha:
-            content.update(self.alpha.tobytes())
+        values, content = self.colours, hashlib.sha256()
+        if isinstance(values, Image.Image):
+            image = self.shown()
+            flat = np.ptp(image.getextrema(), axis=1).max() == 0
+            width, height = (1, 1) if flat else image.size
+            content.update(repr((height, width)).encode())
+            for top in range(0, height, _STRIP):
+                content.update(image.crop((0, top, width, min(top + _STRIP, height))).tobytes())
+        else:
+            values = values[:1, :1] if values.min() == values.max() else values
+            content.update(
+                repr(values.shape).encode() + (self.alpha.tobytes() if self.alpha else b"")
+            )
+            for top in range(0, len(values), _STRIP):
+                content.update(values[top : top + _STRIP].astype(np.float32).tobytes())
         return content.digest()[:8]
 
     def shown(self, scale: Scale | None = None) -> Image.Image:
         """Return it in RGB. Without a `scale`, deep values get one that suits this picture."""
         image = self.colours
         if not isinstance(image, Image.Image):
-            levels = to_bytes(image, scale or common_scale([Extent.of(image)]))
-            image = Image.fromarray(np.broadcast_to(levels, (*levels.shape[:2], 3)))
+            scale = scale or common_scale([Extent.of(image)])
+            strips = np.split(image, range(_STRIP, len(image), _STRIP))
+            levels = np.concatenate([to_bytes(strip, scale) for strip in strips])
+            image = Image.fromarray(levels if levels.shape[2] == 3 else levels[..., 0]).convert(
+                "RGB"
+            )
         if self.alpha is None:
             return image
         ground = Image.new("RGB", image.size, "black" if _is_pale(image, self.alpha) else "white")
