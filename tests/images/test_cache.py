@@ -174,6 +174,10 @@ def test_features_are_fp32_and_a_gpus_are_kept_apart_from_a_cpus(images, cache):
     with torch.autocast("cpu", torch.bfloat16):
         features = batch(frozen_features(images, backbone, "linear", 4), [0])
     with SimulatedDevice():
+        kept_off_the_gpu = frozen_features(images, backbone, "linear", 4)
+        kept_off_the_gpu.compute_on(torch.device("cpu"))
+        kept_off_the_gpu.preload()
+        assert len(list(cache.glob("features-*/"))) == 1
         frozen_features(images, backbone, "linear", 4).preload()
 
     exact = frozen.fixed_backbone(backbone)(batch(images, [0]))

@@ -69,6 +69,12 @@ class _Features(Inputs):
         noise = torch.rand(self._width, generator=torch.Generator().manual_seed(0))
         return Array(noise.expand(len(self), -1), self._fingerprint)
 
+    def compute_on(self, device: torch.device) -> None:
+        if device != vars(self).get("_device"):
+            self._device = device
+            for other_devices in ("_key", "_resident"):
+                vars(self).pop(other_devices, None)
+
     def preload(self) -> None:
         if len(self):
             self.load(np.arange(1), None)
@@ -80,13 +86,18 @@ class _Features(Inputs):
         return send(loaded, device) if self.slow else self._resident.finish(loaded, device)
 
     @cached_property
+    def _device(self) -> torch.device:
+        """Outside a trial, which says where it runs."""
+        return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+    @cached_property
     def _resident(self) -> Array:
         return Array(self._read(np.arange(len(self))), self._fingerprint)
 
     @cached_property
     def _key(self) -> str:
         """Their last bits depend on what computed them."""
-        gpu = torch.cuda.is_available()
+        gpu = self._device.type == "cuda"
         kind = torch.cuda.get_device_name() if gpu else torch.backends.cpu.get_cpu_capability()
         code = [code_stamp(self._backbone), code_stamp(type(self._inputs)), torch.__version__]
         return f"features-{digest(self._fingerprint, gpu, kind, 'fp32', code)}"
@@ -122,7 +133,7 @@ class _Features(Inputs):
 
     def _parts(self) -> Iterator[tuple[str, Callable[[Path], None], NDArray]]:
         """Yield each part's key, what builds it, and its rows."""
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = self._device
         net = cache(lambda: fixed_backbone(self._backbone).to(device))
         order = self._inputs.order(np.arange(len(self)))
         least = 16 * _ROWS_PER_PASS[device.type]
