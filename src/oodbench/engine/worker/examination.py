@@ -38,10 +38,7 @@ class Examination:
 
 def examine_cpu() -> Examination:
     tune_process()
-    cpu = torch.device("cpu")
-    # Where the CPU has no instructions for it, bf16 is right but hundreds of times slower.
-    native = torch.cpu._is_avx512_bf16_supported()
-    offered = [Hardware(cpu, precision) for precision in ["fp32", "bf16"][: 1 + native]]
+    offered = _offered(torch.device("cpu"))
     threads = torch.get_num_threads()
     description = f"{threads} thread{'s' * (threads > 1)}"
     return Examination("CPU", description, {h.precision: check_device(h) for h in offered})
@@ -64,16 +61,20 @@ def examine_gpus(count: int) -> Iterator[Examination]:
 def _examine_gpu(index: int) -> Examination:
     tune_process()
     device = torch.device("cuda", index)
-    description, precisions = "unknown", ["fp32", "fp16"]
+    description, offered = "unknown", [Hardware(device, "fp32")]
     with suppress(RuntimeError):  # the first check then gives the cause
         torch.cuda.set_device(device)
         properties = torch.cuda.get_device_properties(device)
         description = f"{properties.name}, {properties.total_memory / 2**30:.0f} GiB"
-        precisions += ["bf16"] * torch.cuda.is_bf16_supported(including_emulation=False)
-    checks = {precision: _check(Hardware(device, precision)) for precision in precisions}
-    usual = Hardware(device, precisions[-1])
+        offered = _offered(device)
+    checks, usual = {hardware.precision: _check(hardware) for hardware in offered}, offered[-1]
     compiled = None if checks[usual.precision].fault else _check(usual, compile=True)
     return Examination(gpu_label(device), description, checks, compiled)
+
+
+def _offered(device: torch.device) -> list[Hardware]:
+    every = (Hardware(device, precision) for precision in ("fp32", "fp16", "bf16"))
+    return [hardware for hardware in every if hardware.is_native]
 
 
 def _check(hardware: Hardware, compile: bool = False) -> Check:
