@@ -85,7 +85,7 @@ def test_a_driver_stopped_between_storing_and_tidying_leaves_no_beaten_weights(
     search = ("algorithms=[{name='erm'}]", "search={name='random', trials=1}")
     first = set(run_spec(tmp_path, SPEC, *search).glob("trials/*/w*"))
     with monkeypatch.context() as patch:
-        patch.setattr("oodbench.study.recorder.Recorder._tidy", lambda *_: None)
+        patch.setattr("oodbench.study.tidying.Tidier.stored", lambda *_: None)
         run_spec(tmp_path, SPEC, *search, "search.trials=6")
 
     [kept] = run_spec(tmp_path, SPEC, *search, "search.trials=6").glob("trials/*/*")

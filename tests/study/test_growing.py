@@ -132,7 +132,8 @@ def test_a_reader_that_holds_the_database_stops_no_trial_and_costs_no_result(tmp
 
 
 def test_status_works_during_a_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("oodbench.study.driver._FLUSH_SECONDS", 0)
+    monkeypatch.setattr("oodbench.study.dispatch._FLUSH_SECONDS", 0)
+    monkeypatch.setattr("oodbench.study.dispatch._LEISURE", 0)
     seen = []
 
     def look(count):
@@ -212,7 +213,7 @@ def test_imports_that_name_different_rows_alike_are_not_merged(tmp_path):
 
 PLUGIN = """
 from oodbench import hookimpl
-from oodbench.builtin.algorithms.vrex import VREx
+from oodbench.builtin.algorithms.risks.vrex import VREx
 
 class Mine(VREx): pass
 

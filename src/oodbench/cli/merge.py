@@ -14,10 +14,13 @@ def merge(
         list[Path], typer.Argument(metavar="STUDY...", help="They stay as they are.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The new study's folder.")],
+    accept_edits: Annotated[
+        bool, typer.Option("--accept-edits", help="Join trials although their code differs.")
+    ] = False,
 ) -> None:
     """Join studies, such as those of several machines, into a new one."""
     from oodbench.store import find_study
     from oodbench.store.merging import merge as merge_studies
 
-    count = merge_studies([find_study(study) for study in studies], out)
+    count = merge_studies([find_study(study) for study in studies], out, accept_edits)
     print(f"{out}: {count} trials from {len(studies)} studies.")

@@ -1,18 +1,23 @@
 """Which code a trial ran. Code that is edited in place is known by a hash of its source."""
 
-import json
 import platform
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import PackageNotFoundError, distribution
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
 from oodbench.plugin import registry
 from oodbench.util.hashing import digest
+from oodbench.util.places import OODBENCH, is_edited_in_place, is_users_own
 
 _EDITABLE = "+source."
+_IMPORT = re.compile(rb"(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))", re.M)
+_DECIDES_TRIALS = ("api", "builtin", "data", "engine", "metrics", "search")
+_DECIDES_NOTHING = OODBENCH / "builtin/reports"
 
 
 class Named(Protocol):
@@ -27,13 +32,23 @@ class Named(Protocol):
 def versions(plugins: Iterable[Named]) -> dict[str, str]:
     """Return the version of Python, and of each package or file behind these plugins."""
     used = {entry.package: _version_of(entry) for entry in _entries(plugins)}
-    found = {name: _installed(name) for name in ("oodbench", "torch", "smac")} | used
+    found = used | {"oodbench": _own(), "torch": _installed("torch"), "smac": _installed("smac")}
     return {"python": platform.python_version()} | dict(sorted(found.items()))
 
 
 def editable(plugins: Iterable[Named]) -> dict[str, str]:
     """Return those of `versions` that change with every edit."""
     return {name: found for name, found in versions(plugins).items() if _is_hash(found)}
+
+
+def edits(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Name the packages and files that were edited between two results of `versions`."""
+    return [name for name in then if name in now and is_edit(then[name], now[name])]
+
+
+def edited(recorded: Mapping[str, str], plugins: Iterable[Named]) -> list[str]:
+    """Name the plugins' packages and files, oodbench apart, edited since a trial ran."""
+    return [name for name in edits(recorded, versions(plugins)) if name != "oodbench"]
 
 
 def is_edit(then: str, now: str) -> bool:
@@ -54,25 +69,63 @@ def _entries(plugins: Iterable[Named]) -> Iterator[registry.Entry]:
 
 
 def _version_of(entry: registry.Entry) -> str:
-    files = {path.name: content for path, content in registry.catalogue().files.items()}
-    return files.get(entry.package) or _installed(entry.package, entry.target)
+    files = {path.name: source for path, source in registry.catalogue().sources.items()}
+    if entry.package in files:
+        return _of_file(files[entry.package])
+    return _installed(entry.package, re.split("[.:]", entry.target)[0])
+
+
+# A process keeps the code that it has imported, and so it keeps these too.
+@cache
+def _of_file(source: bytes) -> str:
+    imported = _with_imports(_imports(source))
+    return digest(source, imported) if imported else digest(source)
 
 
 @cache
-def _installed(package: str, target: str = "") -> str:
+def _installed(package: str, module: str = "") -> str:
     try:
-        found = distribution(package)
+        number = version(package)
     except PackageNotFoundError:
         return "unknown"
-    origin = json.loads(found.read_text("direct_url.json") or "{}")
-    in_place = origin.get("dir_info", {}).get("editable") and package != "oodbench"
-    top = target.replace(":", ".").partition(".")[0]
-    if not (in_place and top and (spec := find_spec(top))):
-        return found.version
-    folders = map(Path, spec.submodule_search_locations or ())
-    sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
-    return (
-        found.version
-        + _EDITABLE
-        + digest([p.read_bytes() for p in sources or [Path(str(spec.origin))]])
-    )
+    sources = _with_imports([module]) if module else []
+    return number + _EDITABLE + digest(sources) if sources else number
+
+
+@cache
+def _own() -> str:
+    """Edits to reports and commands change no trial, and so do not count."""
+    if not is_edited_in_place(OODBENCH):
+        return _installed("oodbench")
+    files = sorted(path for name in _DECIDES_TRIALS for path in (OODBENCH / name).rglob("*.py"))
+    sources = [path.read_bytes() for path in files if not path.is_relative_to(_DECIDES_NOTHING)]
+    return _installed("oodbench") + _EDITABLE + digest(sources)
+
+
+def _with_imports(modules: Iterable[str]) -> list[bytes]:
+    """Return the source of those that are the user's own, and of all such that they import."""
+    pending, sources = list(dict.fromkeys(modules)), []
+    for module in pending:
+        for path in _files(module):
+            with suppress(OSError):  # an editor's lock is a link to nowhere
+                sources.append(path.read_bytes())
+                pending += dict.fromkeys(m for m in _imports(sources[-1]) if m not in pending)
+    return sources
+
+
+def _files(module: str) -> list[Path]:
+    try:
+        spec = find_spec(module)
+    except (ImportError, ValueError):
+        return []
+    if spec and spec.submodule_search_locations:
+        folders = filter(is_users_own, map(Path, spec.submodule_search_locations))
+        return [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return [Path(spec.origin)] if spec and spec.origin and is_users_own(spec.origin) else []
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    """Yield the top-level names that source imports, also inside its functions."""
+    for single, several in _IMPORT.findall(source):
+        for clause in (single or several).decode().split(","):
+            yield from re.findall(r"^ *(\w+)", clause)

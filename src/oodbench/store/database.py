@@ -50,7 +50,17 @@ def find_study(folder: Path | None) -> Path:
     return folder
 
 
-def check_location(folder: Path) -> Path:
+def holds_study(folder: Path) -> bool:
+    """Tell whether there is a study to continue, and refuse a folder where none can begin."""
+    if not (found := _location(folder).exists()) and (folder / SPARE).exists():
+        raise UserError(
+            f"{folder} has lost its {DATABASE}.{_way_back(folder)}\n"
+            "  To start again from nothing, remove the spare copy."
+        )
+    return found
+
+
+def _location(folder: Path) -> Path:
     """Return the database's own path, which on NFS is a link's target on the driver's disk."""
     path = (folder / DATABASE).resolve()
     for sign in "?\\":  # DuckDB reads them as a URL's query, and as Windows's separator
@@ -76,7 +86,7 @@ def reading(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConne
 @contextmanager
 def writing(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a study, new or not, for one transaction. An older format is migrated in it."""
-    if not (path := check_location(folder)).exists():
+    if not (path := _location(folder)).exists():
         _create(path)
     with _connect(folder, read_only=False, patience=patience) as connection:
         connection.begin()
@@ -131,7 +141,7 @@ def _create(path: Path) -> None:
 @contextmanager
 def _connect(folder: Path, read_only: bool, patience: float) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
-        with _wait_for(check_location(folder), read_only, patience) as connection:
+        with _wait_for(_location(folder), read_only, patience) as connection:
             yield connection
     except duckdb.Error as error:
         if not is_damage(error):

@@ -1,17 +1,21 @@
 """Joining studies, such as the seeds or datasets that different machines ran."""
 
+import json
 import shutil
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
+from oodbench.plugin.versions import edits
 from oodbench.store.database import reading, writing
-from oodbench.store.definitions import describe_changes
+from oodbench.store.definitions import accept_edits, accepted_edits, describe_changes
 from oodbench.store.journal import FINISHED, trial_folder
+from oodbench.store.migrations import CELL_TABLES
+from oodbench.store.ownership import drafting, is_unused
 from oodbench.store.results import LABELS
 from oodbench.util.errors import UserError
+from oodbench.util.signals import signals_deferred
 
 _FINISHED = f"status IN {FINISHED}"
 _OUTCOMES = f"""
@@ -22,16 +26,15 @@ GROUP BY ALL
 """
 
 
-def merge(sources: Sequence[Path], out: Path) -> int:
+def merge(sources: Sequence[Path], out: Path, accepts_edits: bool = False) -> int:
     """Write a new study with every source's trials, and return how many there are."""
-    if out.exists() and any(out.iterdir()):
+    if not is_unused(out):
         raise UserError(f"{out} is not empty. Name a new folder with --out.")
-    draft = out.resolve().with_name(f".{out.name}.{uuid.uuid4().hex[:8]}")
-    try:
+    with drafting(out) as draft:
         for source in sources:
-            with reading(source) as incoming, writing(draft) as merged:
+            with signals_deferred(), reading(source) as incoming, writing(draft) as merged:
                 try:
-                    taken = _add(incoming, merged)
+                    taken = _add(incoming, merged, accepts_edits)
                 except UserError as error:
                     raise UserError(
                         f"{source} cannot join the studies before it: {error}"
@@ -39,20 +42,18 @@ def merge(sources: Sequence[Path], out: Path) -> int:
             for folder in source.glob("trials/*"):
                 if folder.name in taken:
                     shutil.copytree(folder, trial_folder(draft, folder.name), symlinks=True)
-        with reading(draft) as merged:
+        with signals_deferred(), reading(draft) as merged:
             [(count,)] = merged.execute("SELECT count(*) FROM trials").fetchall()
-        draft.replace(out.resolve())
-        return count
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    return count
 
 
-def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection) -> set[str]:
+def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection, accepts_edits: bool) -> set[str]:
     """Copy one study in, and return the ids of the finished trials taken from it."""
-    for table in ("study", "cells", "splits", "trials"):
-        merged.register(f"new_{table}", incoming.table(table).to_arrow_table())
+    for table in ("study", *CELL_TABLES, "trials"):
+        merged.register(f"new_{table}", incoming.sql(f"FROM {table}").to_arrow_table())
     merged.register("new_outcomes", incoming.sql(_OUTCOMES).to_arrow_table())
     _refuse_conflicts(merged)
+    _join_code(incoming, merged, accepts_edits)
     # A finished trial takes the place of an unfinished one. Otherwise the first copy stays.
     merged.execute(
         f"""
@@ -66,6 +67,9 @@ def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection) -> set[str]:
         INSERT INTO trials BY NAME FROM taken;
         INSERT OR IGNORE INTO study FROM new_study;
         INSERT INTO splits BY NAME FROM new_splits ANTI JOIN splits USING (cell_id, seed);
+        INSERT INTO measures BY NAME FROM new_measures ANTI JOIN measures USING (cell_id, metric);
+        INSERT INTO notes BY NAME FROM new_notes ANTI JOIN cells USING (cell_id)
+        WHERE cell_id IS NOT NULL OR message NOT IN (SELECT message FROM notes);
         UPDATE cells SET
             budget = greatest(cells.budget, n.budget),
             seeds = list_sort(list_distinct(cells.seeds || n.seeds))
@@ -75,14 +79,26 @@ def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection) -> set[str]:
         FROM new_cells ANTI JOIN cells USING (cell_id);
         """
     )
-    for table in ("metrics", "scores"):
-        merged.register("stream", incoming.table(table).to_arrow_reader())
+    for table in ("metrics", "scores", "predictions"):
+        merged.register("stream", incoming.sql(f"FROM {table}").to_arrow_reader())
         merged.execute(f"INSERT INTO {table} BY NAME FROM stream SEMI JOIN taken USING (trial_id)")
     return {row[0] for row in merged.execute(f"FROM taken WHERE {_FINISHED}").fetchall()}
 
 
 def _refuse_conflicts(merged: DuckDBPyConnection) -> None:
     labels = ", ".join(LABELS)
+    # Cells of one dataset are set against each other, so those of a whole dataset must be alike.
+    for (dataset,) in merged.execute(
+        """
+        SELECT dataset FROM cells JOIN new_cells n USING (dataset)
+        WHERE cells.ran_in_format <> n.ran_in_format
+            AND cells.data_id IS NOT NULL AND n.data_id IS NOT NULL LIMIT 1
+        """
+    ).fetchall():
+        raise UserError(
+            f'only one of them ran "{dataset}" under oodbench 0.1, whose default ranges, '
+            "selection and scores differ. Run that one again, or give the dataset a new label."
+        )
     for name, then, now in merged.execute(
         f"""
         SELECT concat_ws(' / ', {labels}), cells.definition, n.definition
@@ -111,3 +127,26 @@ def _refuse_conflicts(merged: DuckDBPyConnection) -> None:
             f"both have {name} with seed {seed}, and their trials differ. "
             "Give each study its own seeds or labels."
         )
+
+
+def _join_code(incoming: DuckDBPyConnection, merged: DuckDBPyConnection, accepts: bool) -> None:
+    """Keep trials of old code and of edited code from sharing a cell unnoticed."""
+    if accepted := accepted_edits(incoming) | accepted_edits(merged):
+        accept_edits(merged, accepted)
+    used = f"SELECT DISTINCT cell_id, dataset, algorithm, versions FROM {{}} WHERE {_FINISHED}"
+    for name, *pair in merged.execute(
+        f"""
+        SELECT DISTINCT a.dataset || ' / ' || a.algorithm, a.versions, b.versions
+        FROM ({used.format("trials")}) a JOIN ({used.format("new_trials")}) b USING (cell_id)
+        WHERE a.versions <> b.versions
+        """
+    ).fetchall():
+        one, other = map(json.loads, pair)
+        for code in edits(one, other) + edits(other, one):
+            if accepts:
+                accept_edits(merged, [one[code], other[code]])
+            elif accepted.isdisjoint([one[code], other[code]]):
+                raise UserError(
+                    f"{code} was edited between their trials of {name}. Run one of them again, "
+                    "or add --accept-edits if the edit changes no result."
+                )

@@ -1,14 +1,18 @@
 """One process at a time writes a study. The system drops the lock when that process ends."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from oodbench.store.database import DATABASE
 from oodbench.util.errors import UserError
+from oodbench.util.signals import termination_as_interrupt
 
 _LOCK = "driver.lock"
+_DRAFT = ".oodbench-draft"
 
 
 @contextmanager
@@ -20,6 +24,34 @@ def owning(folder: Path) -> Iterator[None]:
         raise _taken(folder) from None
     with lock:
         yield
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """Yield a folder in which to write a study, which moves into `folder` once it is whole.
+
+    Otherwise nothing stays. What a killed process leaves, the next one removes.
+    """
+    made = [one for one in (folder, *folder.parents) if not one.exists()]
+    draft = folder / _DRAFT
+    refuse_if_running(folder)
+    refuse_if_running(draft)
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        with termination_as_interrupt(), owning(draft):
+            yield draft
+            for name in ("trials", DATABASE):
+                if (draft / name).exists():
+                    (draft / name).replace(folder / name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        for one in made:
+            with suppress(OSError):
+                one.rmdir()
+
+
+def is_unused(folder: Path) -> bool:
+    return not folder.exists() or all(path.name == _DRAFT for path in folder.iterdir())
 
 
 def is_running(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """A trial's predictions for its test rows, as its worker leaves them in its folder."""
 
+import io
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -34,8 +35,8 @@ class Predictions:
             np.savez(file, **vars(self))
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        with np.load(folder / PREDICTIONS) as file:
+    def parse(cls, content: bytes) -> Self:
+        with np.load(io.BytesIO(content)) as file:
             return cls(*(file[column.name] for column in fields(cls)))
 
     def rows(self) -> dict[str, NDArray]:

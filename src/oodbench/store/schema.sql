@@ -1,6 +1,6 @@
 -- Facts about the whole study: format_version, name, select (the default rule), plugins (files),
 -- accepted_edits (hashes of plugins' code), compare (the spec's question, as JSON),
--- imported_from (the source of an import).
+-- imported_from (the source of an import), waiting_cells (how many are still to be prepared).
 CREATE TABLE study (key VARCHAR PRIMARY KEY, value VARCHAR);
 
 CREATE TABLE cells (

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from datetime import timedelta
 
 from rich.console import Console, Group
@@ -13,8 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from oodbench.api.run import FINAL
-from oodbench.store.journal import Journal
-from oodbench.store.records import Progress, TrialResult
+from oodbench.store.records import Event, Progress, TrialResult
 from oodbench.study.lanes import Lane, Trial
 
 _PLAIN_SECONDS = 30.0
@@ -22,22 +20,15 @@ _PACE_SECONDS = 2.0
 _SHOWN_TRIALS = 4
 
 
-@dataclass
-class _Watched:
-    journal: Journal
-    offset: int = 0
-    progress: Progress | None = None
-
-
 class Display:
     def __init__(self, console: Console | None = None) -> None:
         self._console = console or Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._lanes: Sequence[Lane] = ()
-        self._watched: dict[Trial, _Watched] = {}
+        self._watched: dict[Trial, Progress | None] = {}
         self._counted: set[Trial] = set()
         self._live: Live | None = None
         self._total = self._before = self._ended = 0
-        self._draw_at = self._speak_at = 0.0
+        self._speak_at = 0.0
         self._first: tuple[float, float] | None = None
 
     def say(self, line: str) -> None:
@@ -45,7 +36,7 @@ class Display:
 
     @contextmanager
     def following(self, lanes: Sequence[Lane]) -> Iterator[None]:
-        self._lanes = lanes
+        self._lanes, self._ended, self._first = lanes, 0, None
         self._total = sum(lane.budget for lane in lanes)
         self._before = sum(lane.finished for lane in lanes)
         self._counted = {t for lane in lanes for t in lane.trials.values() if t.status == "pruned"}
@@ -58,8 +49,9 @@ class Display:
             yield
         self._live, self._lanes = None, ()
 
-    def started(self, trial: Trial, journal: Journal) -> None:
-        self._watched[trial] = _Watched(journal)
+    def heard(self, trial: Trial, events: Sequence[Event]) -> None:
+        steps = [event for event in events if isinstance(event, Progress)]
+        self._watched[trial] = steps[-1] if steps else self._watched.get(trial)
 
     def ended(self, trial: Trial, result: TrialResult) -> None:
         self._watched.pop(trial, None)
@@ -70,20 +62,14 @@ class Display:
         count = f"[{self._before + self._ended}/{self._total}]"
         if trial.status == "failed":
             cause = str(result.error).strip().splitlines()[-1]
-            self.say(f"{count} {_name(trial)}: failed: {cause}")
+            self.say(f"{count} {trial}: failed: {cause}")
         elif not self._live:
             said = trial.status if trial.val_score is None else f"validation {_score(trial)}"
             said += " when pruned" * (trial.status == "pruned")
-            self.say(f"{count} {_name(trial)}: {said}; {self._time_left()}")
+            self.say(f"{count} {trial}: {said}; {self._time_left()}")
 
     def refresh(self) -> None:
-        if not self._lanes or (now := time.monotonic()) < self._draw_at:
-            return
-        self._draw_at = now + 0.5
-        for watched in self._watched.values():
-            events, watched.offset = watched.journal.read(watched.offset)
-            steps = [event for event in events if isinstance(event, Progress)]
-            watched.progress = steps[-1] if steps else watched.progress
+        now = time.monotonic()
         if self._live:
             self._live.update(self._view(), refresh=True)
         elif now >= self._speak_at and (lines := self._running()):
@@ -113,13 +99,13 @@ class Display:
 
     def _running(self) -> list[str]:
         return [
-            f"{_name(trial)}: step {at.step}/{at.total} of stage {at.stage}"
-            for trial, watched in self._watched.items()
-            if (at := watched.progress)
+            f"{trial}: step {at.step}/{at.total} of stage {at.stage}"
+            for trial, at in self._watched.items()
+            if at
         ][:_SHOWN_TRIALS]
 
     def _time_left(self) -> str:
-        partial = (w.progress for w in self._watched.values() if w.progress)
+        partial = filter(None, self._watched.values())
         done = self._ended + sum(at.step / at.total for at in partial if at.stage == FINAL)
         # The pace counts from the first sign of work, as starting workers happens only once.
         now = time.monotonic()
@@ -130,10 +116,6 @@ class Display:
             return "time left unknown"
         left = (now - since) * (self._total - self._before - done) / (done - done_then)
         return f"{timedelta(seconds=round(max(left, 0)))} left"
-
-
-def _name(trial: Trial) -> str:
-    return f"{trial.lane.cell}, seed {trial.lane.seed}, trial {trial.number}"
 
 
 def _score(trial: Trial | None) -> str:

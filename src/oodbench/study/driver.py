@@ -1,213 +1,174 @@
 """Running a study to its end, or continuing it."""
 
-import shutil
-import signal
-import threading
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager, contextmanager, suppress
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from oodbench.cluster.pool import Demand, InlinePool, Pool, WorkerLostError, WorkerUnfitError
-from oodbench.engine.worker.trial import Job, run_trial
-from oodbench.spec import Study
-from oodbench.store import DATABASE, StoreBusyError, reading, writing
-from oodbench.store.journal import FINISHED, Journal, trial_folder
+from duckdb import DuckDBPyConnection
+
+from oodbench.cluster.pool import Demand, Pool
+from oodbench.engine.worker.gpus import DeviceChoice
+from oodbench.plugin.versions import editable
+from oodbench.spec import Cell, Compare, Study
+from oodbench.store import reading, writing
+from oodbench.store.database import holds_study, keep_spare
+from oodbench.store.definitions import accept_edits
 from oodbench.store.ownership import owning, refuse_if_running
-from oodbench.store.records import Attempt, TrialResult
-from oodbench.study import ledger
+from oodbench.study.context import Context, Watcher
+from oodbench.study.dispatch import Dispatcher
 from oodbench.study.display import Display
-from oodbench.study.lanes import Lane, Trial
-from oodbench.study.preparing import demand, prepare_lanes
-from oodbench.study.queue import Queue
-from oodbench.study.recorder import Recorder
+from oodbench.study.lanes import Lane, demand
+from oodbench.study.ledger import conflicts, registering, restoring
+from oodbench.study.preparing import Preparer, in_batches
+from oodbench.study.tidying import remove_all_stages
 from oodbench.util.errors import UserError
 from oodbench.util.files import is_disk_full
-
-MAX_DEATHS = 3
-_FLUSH_SECONDS = 2.0
 
 PoolFactory = Callable[[Demand], AbstractContextManager[Pool]]
 
 
+@dataclass
+class Tally:
+    """How the trials of a run's cells stand."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    stopped_cells: set[str] = field(default_factory=set)
+    complete: bool = True
+
+    def add(self, lanes: Sequence[Lane]) -> None:
+        self.statuses.update(trial.status for lane in lanes for trial in lane.trials.values())
+        self.stopped_cells |= {lane.cell.id for lane in lanes if lane.stopped}
+        self.complete &= all(lane.finished == lane.budget for lane in lanes)
+
+
 def run_study(
-    study: Study, folder: Path, raw: Path, start_pool: PoolFactory, display: Display
-) -> list[Lane]:
-    """Run every trial that the folder does not hold yet."""
-    with _stopping_on_full_disk(folder):
+    study: Study,
+    folder: Path,
+    raw: Path,
+    start_pool: PoolFactory,
+    display: Display,
+    *,
+    device: DeviceChoice = "auto",
+    accept_edits: bool = False,
+    watchers: Sequence[Watcher] = (),
+) -> Tally:
+    """Run every trial that the folder does not hold yet.
+
+    With `accept_edits`, finished trials stand although their code has been edited since.
+    """
+    context = Context(study, folder.resolve(), raw, device, display, (display, *watchers))
+    with _stopping_on_full_disk(folder), ExitStack() as held:
         refuse_if_running(folder)
-        lanes = prepare_lanes(study, raw, display.say)
-        with owning(folder):
-            _Driver(study, lanes, folder.resolve(), raw, display).run(start_pool)
-    return lanes
+        return _Driver(context, start_pool, accept_edits, held).run()
 
 
 class _Driver:
     def __init__(
-        self, study: Study, lanes: list[Lane], folder: Path, raw: Path, display: Display
+        self, context: Context, start_pool: PoolFactory, accepts_edits: bool, held: ExitStack
     ) -> None:
-        self.study, self.lanes, self.folder, self.raw = study, lanes, folder, raw
-        self.display = display
-        self.recorder = Recorder(folder, study.spec.keep)
-        self.running: dict[Future[Any], Trial] = {}
-        self.families: dict[tuple[str, int], list[Lane]] = defaultdict(list)
-        for lane in lanes:
-            self.families[lane.cell.family, lane.seed].append(lane)
-        self.saved_at_start: dict[Trial, set[tuple[Path, int]]] = {}
-        self.staged: dict[tuple[str, int], set[int]] = defaultdict(set)
-        self.registered = False
-        self.flush_at = 0.0
-        if (folder / DATABASE).exists():
-            self._patiently(self._restore)
-        self.queue = Queue(lanes)
+        self._context, self._study, self._folder = context, context.study, context.folder
+        self._start_pool, self._accepts_edits, self._held = start_pool, accepts_edits, held
+        self._preparer, self._tally = Preparer(context.raw, context.display.say), Tally()
+        self._cells, self._seeds = self._study.cells, list(self._study.spec.seeds)
+        self._owns = False
+        self._pool: Pool | None = None
 
-    def run(self, start_pool: PoolFactory) -> None:
-        self._tick()
-        try:
-            if self.queue.ready():
-                with start_pool(demand(self.lanes)) as pool, self.display.following(self.lanes):
-                    self._loop(pool)
-        except BaseException:
-            with suppress(Exception):  # what is not copied now is in the journals
-                self._flush(patience=1)
-            raise
-        self._patiently(lambda: self._flush(patience=2))
-        if all(lane.finished == lane.budget for lane in self.lanes):
-            shutil.rmtree(self.folder / "stages", ignore_errors=True)
+    def run(self) -> Tally:
+        if holds_study(self._folder):
+            self._own()
+            self._context.patiently(self._take_stock)
+        if not self._cells:
+            self._context.patiently(self._leave_as_it_is)
+            return self._tally
+        self._run_seeds(self._seeds)
+        while self._tally.complete and (more := self._more_seeds()):
+            self._seeds += more
+            self._context.display.say(f"Undecided so far. Going on to {len(self._seeds)} seeds.")
+            self._run_seeds(more)
+        if self._tally.complete:
+            remove_all_stages(self._folder)
+        self._context.patiently(lambda: keep_spare(self._folder))
+        return self._tally
 
-    def _restore(self) -> None:
-        with reading(self.folder, patience=2) as connection:
-            if not self.study.accept_edits:
-                ledger.refuse_edited_plugins(connection, self.lanes, self.folder)
-            ledger.restore(connection, self.lanes, self.folder)
-        present = {path.name for path in self.folder.glob("trials/*")}
-        for lane in self.lanes:
-            stored = (trial for trial in lane.trials.values() if trial.status in FINISHED)
-            self.recorder.adopt([trial for trial in stored if trial.id in present])
+    def _own(self) -> None:
+        """A new study's folder is made only once there is something to run."""
+        if not self._owns:
+            self._held.enter_context(owning(self._folder))
+            self._owns = True
 
-    def _loop(self, pool: Pool) -> None:
-        if isinstance(pool, InlinePool):
-            pool.on_write = self._tick
-        while self.queue.ready() or self.running:
-            slots = pool.slots()
-            while len(self.running) < slots and self.queue.ready():
-                self._start(self.queue.pop(), pool)
-            if self.queue.ready() and not self.running:
-                time.sleep(0.2)  # a cluster has sent no worker yet
-            for future in wait(self.running, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                self._collect(self.running.pop(future), future, pool)
-            self._tick()
+    def _take_stock(self) -> None:
+        folder, most = self._folder, self._study.spec.compare.max_seeds or 0
+        with reading(folder, patience=2) as connection:
+            cells = conflicts.cells_to_continue(connection, self._cells, self._seeds, folder)
+            conflicts.refuse_changed_cells(connection, cells, folder)
+            if not self._accepts_edits:
+                conflicts.refuse_edited_code(connection, cells, folder)
+            self._context.precisions.update(restoring.settled_precisions(connection))
+            # Seeds that an earlier run added are finished before the question is looked at again.
+            added = [s for s in restoring.stored_seeds(connection, cells) if s not in self._seeds]
+        if cells:
+            keep_spare(folder, patience=2)  # which finds any damage before hours go into training
+        self._cells = cells
+        self._seeds += added[: max(0, most - len(self._seeds))]
 
-    def _start(self, trial: Trial, pool: Pool) -> None:
-        lane, journal = trial.lane, self._journal(trial)
-        self.recorder.follow(trial, trial.restored or bool(trial.rungs) or journal.path.exists())
-        job = Job(
-            trial.spec(),
-            self.raw,
-            journal.path.parent,
-            self._stages(trial),
-            lane.facts.fingerprint,
-            self.study.spec.save_every,
-            self.study.plugins,
-            trial.share,
+    def _leave_as_it_is(self) -> None:
+        self._context.display.say(
+            "oodbench 0.1 finished these cells, under its own defaults, so nothing runs. "
+            "To run the spec as it is read today, name another folder with --out."
         )
-        self.saved_at_start[trial] = self._saved(trial)
-        self.display.started(trial, journal)
-        self.running[pool.submit(run_trial, job)] = trial
+        if self._study.spec.compare != Compare():  # a migration would lock 0.1 out
+            with writing(self._folder, patience=2) as connection:
+                registering.register_study(connection, self._study)
 
-    def _collect(self, trial: Trial, future: Future[Any], pool: Pool) -> None:
-        saved_at_start = self.saved_at_start.pop(trial)
-        try:
-            outcome = future.result()
-        except WorkerUnfitError as error:
-            if not pool.slots() and not pool.expects_workers():
-                raise
-            self.display.say(f"Going on without a worker. {error}")
-            self.queue.retry(trial)
-            return
-        except WorkerLostError:
-            # A long trial may outlast any number of jobs, so only deaths without progress count.
-            trial.deaths = 0 if self._saved(trial) - saved_at_start else trial.deaths + 1
-            if trial.deaths < MAX_DEATHS:
-                self.display.say(f"A worker died. Retrying trial {trial.id} of {trial.lane.cell}.")
-                self.queue.retry(trial)
-            else:
-                self._settle(trial, self._give_up(trial))
-            return
-        self._settle(trial, outcome)
-        family = (trial.lane.cell.family, trial.lane.seed)
-        self.staged[family].add(trial.number)
-        for number in list(self.staged[family]):
-            if not any(relative.may_run(number) for relative in self.families[family]):
-                self.staged[family].remove(number)
-                shutil.rmtree(self.folder / "stages" / trial.lane.kin(number), ignore_errors=True)
+    def _run_seeds(self, seeds: Sequence[int]) -> None:
+        waiting = len(self._cells)
+        for cells in in_batches(self._cells):
+            waiting -= len(cells)
+            lanes = self._preparer.lanes(cells, seeds)
+            self._preparer.refuse_if_none_applies()
+            self._own()
+            if holds_study(self._folder):
+                self._context.patiently(partial(self._restore, lanes))
+            register = partial(self._register, cells, lanes, waiting)
+            Dispatcher(self._context, lanes, register).run(partial(self._pool_for, lanes))
+            self._tally.add(lanes)
 
-    def _give_up(self, trial: Trial) -> TrialResult:
-        outcome = TrialResult(
-            "failed",
-            error=f"Its worker died {MAX_DEATHS} times. The usual causes are too little memory "
-            "and a crash in compiled code. Run with --workers 0 to watch it happen.",
-        )
-        journal = self._journal(trial)
-        journal.path.parent.mkdir(parents=True, exist_ok=True)
-        journal.write(Attempt({}))
-        journal.write(outcome)
-        return outcome
+    def _restore(self, lanes: Sequence[Lane]) -> None:
+        with reading(self._folder, patience=2) as connection:
+            conflicts.refuse_changed_data(connection, lanes, self._folder)
+            restoring.restore_trials(connection, lanes)
 
-    def _settle(self, trial: Trial, outcome: TrialResult) -> None:
-        trial.lane.settle(trial, outcome.status, outcome.val_score)
-        self.display.ended(trial, outcome)
-        self.queue.release(trial)
+    def _register(
+        self,
+        cells: Sequence[Cell],
+        lanes: Sequence[Lane],
+        waiting: int,
+        connection: DuckDBPyConnection,
+    ) -> None:
+        positions = {cell.id: position for position, cell in enumerate(self._study.cells)}
+        registering.register_study(connection, self._study)
+        registering.set_facts(connection, waiting_cells=str(waiting))
+        registering.register_left_out(connection, self._preparer.left_out)
+        registering.register_lanes(connection, lanes, positions, self._preparer.notes)
+        if self._accepts_edits:
+            code = (editable(cell.trial().plugins).values() for cell in cells)
+            accept_edits(connection, itertools.chain.from_iterable(code))
 
-    def _saved(self, trial: Trial) -> set[tuple[Path, int]]:
-        saved = set()
-        for path in self._stages(trial).glob("*/res*.pt"):
-            with suppress(FileNotFoundError):
-                saved.add((path, path.stat().st_mtime_ns))
-        return saved
+    def _pool_for(self, lanes: Sequence[Lane]) -> Pool:
+        self._pool = self._pool or self._held.enter_context(self._start_pool(demand(lanes)))
+        return self._pool
 
-    def _tick(self) -> None:
-        if (now := time.monotonic()) >= self.flush_at:
-            with suppress(StoreBusyError):  # a reader has it, and the journals can wait
-                self._flush(patience=0)
-            spent = time.monotonic() - now
-            self.flush_at = now + max(_FLUSH_SECONDS, 20 * spent)
-        self.display.refresh()
+    def _more_seeds(self) -> list[int]:
+        if (self._study.spec.compare.max_seeds or 0) <= len(self._seeds):
+            return []
+        from oodbench.analysis.verdict.planning import seeds_to_run  # scipy takes a second
 
-    def _flush(self, patience: float) -> None:
-        if self.registered and self.recorder.idle:
-            return
-        with _signals_deferred():
-            with writing(self.folder, patience) as connection:
-                if not self.registered:
-                    ledger.register(connection, self.study, self.lanes)
-                    if self.study.accept_edits:
-                        ledger.accept_edits(connection, self.lanes)
-                moved = self.recorder.copy(connection)
-            self.registered = True
-            self.recorder.advance(moved)
-
-    def _patiently(self, action: Callable[[], None]) -> None:
-        told = False
-        while True:
-            try:
-                return action()
-            except StoreBusyError:
-                if not told:
-                    self.display.say(
-                        f"Waiting for another program to close {self.folder / DATABASE}. "
-                        "Stopping now loses nothing: the same command stores the results later."
-                    )
-                told = True
-
-    def _journal(self, trial: Trial) -> Journal:
-        return Journal(trial_folder(self.folder, trial.id))
-
-    def _stages(self, trial: Trial) -> Path:
-        return self.folder / "stages" / trial.lane.kin(trial.number)
+        wanted, first = seeds_to_run(self._folder), max(self._seeds) + 1
+        return list(range(first, first + wanted - len(self._seeds)))
 
 
 @contextmanager
@@ -221,21 +182,3 @@ def _stopping_on_full_disk(folder: Path) -> Iterator[None]:
             f"The disk of {folder} or of the cache is full, so the study has stopped. "
             "Nothing is lost: free some space and run the same command."
         ) from None
-
-
-@contextmanager
-def _signals_deferred() -> Iterator[None]:
-    """Hold back Ctrl-C and SIGTERM, which DuckDB would turn into errors of its own."""
-    received: list[int] = []
-    in_main = threading.current_thread() is threading.main_thread()
-    handlers = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in ((signal.SIGINT, signal.SIGTERM) if in_main else ())
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])

@@ -4,7 +4,7 @@ import math
 import resource
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,25 +14,42 @@ from tempfile import TemporaryDirectory
 import psutil
 import torch
 
-from oodbench.engine.hardware import Hardware, tune_process
+from oodbench.engine.hardware import tune_process
 from oodbench.engine.trainer.timing import Cost, Timing
+from oodbench.engine.worker.trial import Job, hardware_for
 from oodbench.engine.workload import load_workload
 from oodbench.search import RandomSearch
 from oodbench.spec import Cell, Study, TrialSpec
-from oodbench.study.lanes import Lane, Trial
+from oodbench.study.lanes import Lane, Trial, demand
 
 _BYTES_PER_METRIC = 6  # as DuckDB compresses the table
+_BYTES_PER_PREDICTION = 12
+_EMPTY_DATABASE = 6_000_000
+_UNSTORED_SECONDS = 4.0
 _SIZE_SAMPLES = 4
+
+Kind = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Machine:
+    workers: int
+    gpus: int
+    cores: int
+
+    def at_full_speed(self, small: bool) -> int:
+        """Return how many trials run side by side. Large ones on one GPU take turns."""
+        return min(self.workers, self.gpus if self.gpus and not small else self.cores)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    seconds_per_trial: dict[str, float]
-    """By cell id."""
+    seconds_per_trial: dict[Kind, float]
     wall_seconds: float
     memory: int
     """Peak bytes of one worker."""
     gpu_memory: int
+    """Peak bytes of all the workers on one GPU."""
     disk: int
 
 
@@ -48,55 +65,85 @@ def missing_data(study: Study, raw: Path) -> dict[str, str]:
 
 
 def estimate(
-    study: Study, lanes: Sequence[Lane], raw: Path, workers: int, say: Callable[[str], None]
+    study: Study, lanes: Sequence[Lane], raw: Path, machine: Machine, say: Callable[[str], None]
 ) -> Estimate:
-    """Measure in this process, which must already use a worker's share of the threads."""
+    """Measure in this process, which must already use a worker's share of the threads.
+
+    `lanes` need only have one of each kind among the study's cells.
+    """
     tune_process()
     # Importing and preparing happen in the driver, and then again in the workers.
     start_up = 2 * (time.time() - psutil.Process().create_time())
-    costs = _measure_kinds(lanes, raw, say)
+    costs = _measure_kinds(lanes, raw, machine, say)
     share = max(lanes, key=lambda lane: lane.budget).mean_share()
-    seconds = {lane.cell.id: share * costs[_kind(lane.cell)].seconds for lane in lanes}
-    work = sum(seconds[lane.cell.id] * lane.budget for lane in lanes) + _search_seconds(lanes)
+    examples = {kind_of(lane.cell): lane for lane in lanes}
+    searches = [
+        (examples[kind], costs[kind])
+        for cell in study.cells
+        if (kind := kind_of(cell)) in costs
+        for _ in study.spec.seeds
+    ]
+    trials = sum(lane.budget for lane, _ in searches)
+    work = sum(share * cost.seconds * lane.budget for lane, cost in searches)
     longest = max(
-        (seconds[lane.cell.id] + costs[_kind(lane.cell)].shared_seconds)
-        * math.ceil(lane.budget / lane.runnable())
-        for lane in lanes
+        (share * cost.seconds + cost.shared_seconds) * math.ceil(lane.budget / lane.runnable())
+        for lane, cost in searches
     )
-    kept = {"best": lambda lane: 1, "all": lambda lane: lane.budget, "none": lambda lane: 0}
-    disk = sum(
-        cost.metric_rows * _BYTES_PER_METRIC * lane.budget
-        + cost.weight_bytes * kept[study.spec.keep](lane)
-        for lane in lanes
-        for cost in [costs[_kind(lane.cell)]]
-    )
-    # A trial in flight holds two sets of weights for each stage, and about five to resume from.
-    disk += workers * max(cost.weight_bytes * (2 * cost.stages + 5) for cost in costs.values())
-    if share < 1:  # each search keeps a bracket of trials paused
-        disk += sum(
-            5 * costs[_kind(lane.cell)].weight_bytes * min(lane.budget, 9) for lane in lanes
-        )
+    at_once = machine.at_full_speed(demand(lanes).small)
+    training = max((work + trials * _seconds_per_proposal(lanes)) / at_once, longest)
+    # Every worker meets every kind of trial, and compiles it.
+    warm_up = sum(cost.warm_up_seconds for cost in costs.values())
+    gpu_memory = torch.cuda.max_memory_reserved() if machine.gpus else 0
     return Estimate(
-        seconds,
-        start_up + max(work / workers, longest),
+        {kind: share * cost.seconds for kind, cost in costs.items()},
+        start_up + warm_up + training,
         _peak_memory(),
-        torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0,
-        disk,
+        gpu_memory * math.ceil(machine.workers / max(machine.gpus, 1)),
+        _peak_disk(searches, study.spec.keep, machine.workers, share),
     )
 
 
-def _kind(cell: Cell) -> tuple[str, ...]:
+def _peak_disk(searches: Sequence[tuple[Lane, Cost]], keep: str, workers: int, share: float) -> int:
+    database = _EMPTY_DATABASE + sum(
+        cost.metric_rows * _BYTES_PER_METRIC * lane.budget
+        + _BYTES_PER_PREDICTION * sum(s.size for s in lane.facts.splits if s.role == "test")
+        for lane, cost in searches
+    )
+    kept = sum(
+        cost.weight_bytes * {"best": 1, "all": lane.budget, "none": 0}[keep]
+        for lane, cost in searches
+    )
+    # A trial in flight holds two sets of weights for each stage, and five to resume from, twice
+    # while it saves. Once it has ended, its own stay until the database has its results.
+    in_flight = workers * max(
+        cost.weight_bytes * (2 * cost.stages + 10 + math.ceil(_UNSTORED_SECONDS / cost.seconds))
+        for _, cost in searches
+    )
+    # Its stages also stay until every algorithm that may share them has run that trial.
+    sharing = Counter(lane.stage_group(0) for lane in {lane for lane, _ in searches})
+    waiting = workers * max(
+        2 * cost.weight_bytes * cost.stages * sharing[lane.stage_group(0)]
+        for lane, cost in searches
+    )
+    # Under Hyperband each search keeps a bracket of trials paused.
+    paused = sum(
+        5 * cost.weight_bytes * min(lane.budget, 9) for lane, cost in searches if share < 1
+    )
+    return 3 * database + kept + in_flight + waiting + paused  # with its spare copy and a new one
+
+
+def kind_of(cell: Cell) -> Kind:
     """Cells that differ only in the held-out domain are measured once."""
     return tuple(label for key, label in cell.labels.items() if key != "test_domain")
 
 
 def _measure_kinds(
-    lanes: Sequence[Lane], raw: Path, say: Callable[[str], None]
-) -> dict[tuple[str, ...], Cost]:
-    kinds: dict[tuple[str, ...], list[Lane]] = defaultdict(list)
+    lanes: Sequence[Lane], raw: Path, machine: Machine, say: Callable[[str], None]
+) -> dict[Kind, Cost]:
+    kinds: dict[Kind, list[Lane]] = defaultdict(list)
     for lane in lanes:
         if lane.seed == lanes[0].seed:
-            kinds[_kind(lane.cell)].append(lane)
+            kinds[kind_of(lane.cell)].append(lane)
     costs = {}
     seen: dict[Path, float] = {}
     with TemporaryDirectory() as scratch:
@@ -106,11 +153,10 @@ def _measure_kinds(
             probes = []
             for sample, spec in enumerate(_samples(lane)):
                 workload = load_workload(spec, raw)
-                hardware = Hardware.choose(
-                    spec.train.precision, spec.optimizer.load().needs_closure
-                )
-                stages = Path(scratch, f"{lane.cell.family}-{sample}")
+                stages = Path(scratch, lane.stage_group(sample))
                 stages.mkdir(exist_ok=True)
+                job = Job(spec, raw, stages, stages, "", device="cuda" if machine.gpus else "cpu")
+                hardware = hardware_for(job)
                 probes.append(Timing(spec, workload, hardware, stages, seen).measure())
             costs[kind] = max(probes, key=lambda cost: cost.weight_bytes)
             costs[kind].seconds = fmean([cost.seconds for cost in probes])
@@ -128,14 +174,14 @@ def _samples(lane: Lane) -> list[TrialSpec]:
     ]
 
 
-def _search_seconds(lanes: Sequence[Lane]) -> float:
+def _seconds_per_proposal(lanes: Sequence[Lane]) -> float:
     """Time the driver's proposals on the largest space, with made-up costs."""
     lane = max(lanes, key=lambda lane: len(lane.space))
     search, asks = lane.cell.search.start(lane.space, lane.seed), min(lane.budget, 12)
     started = time.perf_counter()
     for number in range(asks):
         search.tell(search.ask(), 1 / (2 + number * 7 % 5))
-    return (time.perf_counter() - started) / asks * sum(lane.budget for lane in lanes)
+    return (time.perf_counter() - started) / asks
 
 
 def _peak_memory() -> int:

@@ -1,9 +1,11 @@
 """A lane is one cell under one seed: a search, and the trials that it has proposed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from oodbench.cluster.pool import Demand
 from oodbench.search import FULL, Tuner, count_points
 from oodbench.spec import Cell, TrialSpec
 from oodbench.store.journal import FINISHED
@@ -22,16 +24,19 @@ class Trial:
     val_score: float | None = None
     deaths: int = 0
     """Workers that died on it in a row, without saving any progress."""
-    restored: bool = False
-    """Whether the database held it when this run began."""
+    stored: bool = False
+    """Whether the database holds rows of it."""
     rung: int = 0
     """Under Hyperband, the ninths of its steps after which it pauses."""
     rungs: dict[str, float | None] = field(default_factory=dict)
     """Under Hyperband, its cost at each rung that it has reached."""
+    id: str = field(init=False)
 
-    @property
-    def id(self) -> str:
-        return self.lane.cell.trial_id(self.lane.seed, self.number, self.values)
+    def __post_init__(self) -> None:
+        self.id = self.lane.cell.trial_id(self.lane.seed, self.number, self.values)
+
+    def __str__(self) -> str:
+        return f"{self.lane.cell}, seed {self.lane.seed}, trial {self.number}"
 
     @property
     def share(self) -> float:
@@ -101,14 +106,14 @@ class Lane:
         if status == "done" and (self.best is None or self.rank(trial) < self.rank(self.best)):
             self.best = trial
 
-    def kin(self, number: int) -> str:
+    def stage_group(self, number: int) -> str:
         """Name the trials that may share stages with this lane's trial of that number."""
         return f"{self.cell.family}-{self.seed}-{number}"
 
     def may_run(self, number: int) -> bool:
-        """Tell whether the trial with this number is running or still to come."""
+        """Tell whether the trial with this number is running, still to come, or to be retried."""
         if number in self.trials:
-            return self.trials[number].status == "running"
+            return self.trials[number].status not in FINISHED
         return number < self.budget and not self.stopped
 
     def runnable(self) -> int:
@@ -135,3 +140,8 @@ class Lane:
             return math.inf, -trial.number
         sign = -1 if self.facts.val_metric.higher_is_better else 1
         return sign * trial.val_score, -trial.number
+
+
+def demand(lanes: Sequence[Lane]) -> Demand:
+    small = all(lane.facts.is_small(lane.cell) for lane in lanes)
+    return Demand(sum(lane.runnable() for lane in lanes), small)

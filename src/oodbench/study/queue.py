@@ -56,10 +56,12 @@ class Queue:
             self._queued.add(lane)
 
     def _take(self) -> Lane:
-        """Remove the first lane that has no running kin, or else the first of all."""
-        busy = {trial.lane.kin(trial.number) for trial in self._unsettled}
+        """Remove the first lane that shares no running trial's stages, or else the first of all."""
+        busy = {trial.lane.stage_group(trial.number) for trial in self._unsettled}
         passed = []
-        while self._heap and self._lanes[self._heap[0][1][-1]].kin(self._heap[0][0]) in busy:
+        while (
+            self._heap and self._lanes[self._heap[0][1][-1]].stage_group(self._heap[0][0]) in busy
+        ):
             passed.append(heapq.heappop(self._heap))
         _, order = heapq.heappop(self._heap) if self._heap else passed.pop(0)
         for entry in passed:

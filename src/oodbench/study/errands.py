@@ -1,0 +1,51 @@
+"""What the driver asks of a worker."""
+
+import platform
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from oodbench.cluster.pool import WorkerUnfitError
+from oodbench.engine.worker.trial import Job, hardware_for, run_trial
+from oodbench.plugin import registry
+from oodbench.plugin.versions import edits, versions
+from oodbench.store.journal import Delivery, Journal
+from oodbench.util.stalls import watched
+
+_ATTEMPTS = 2
+
+
+def choose_precision(job: Job) -> str:
+    """Return what `precision = "auto"` means for this trial on this worker."""
+    _load_plugins(job)
+    return hardware_for(job).precision
+
+
+def run_and_deliver(
+    name: str, code: Mapping[str, str], job: Job, on_write: Callable[[], None] | None = None
+) -> Delivery:
+    """Run a trial under the driver's `code`, and again if its files turn out to be damaged."""
+    _load_plugins(job)
+    if changed := edits(code, versions(job.spec.plugins)):
+        raise WorkerUnfitError(
+            f"{changed[0]} on {platform.node()} differs from the code that this run began with. "
+            "It has been edited since, or that machine has another copy."
+        )
+    journal = Journal(job.folder)
+
+    def written() -> int | None:
+        with suppress(OSError):
+            return journal.path.stat().st_size
+        return None
+
+    for _ in range(_ATTEMPTS):
+        with watched(name, written):
+            result = run_trial(job, on_write)
+        if delivery := journal.deliver(result):
+            return delivery
+        journal.path.unlink(missing_ok=True)
+    raise WorkerUnfitError(f"{platform.node()} does not read back what it wrote in {job.folder}.")
+
+
+def _load_plugins(job: Job) -> None:
+    for file, source in job.plugins.items():
+        registry.add_file(file, source)

@@ -1,0 +1,1 @@
+"""Matching a spec with what a study's folder already holds."""

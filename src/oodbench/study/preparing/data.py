@@ -1,0 +1,78 @@
+"""Preparing and checking one dataset."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from oodbench.analysis.labels import some
+from oodbench.data.checks import DataChecks, Note
+from oodbench.engine.trainer.scoring import Scoring
+from oodbench.engine.workload import fingerprint, load_workload, unencoded_splits
+from oodbench.spec import Cell, PluginSpec, TrialSpec
+from oodbench.study.facts import Facts, SplitFacts
+
+
+class DatasetFacts:
+    """The facts of the cells on one dataset. Each piece of work is done once for all of them."""
+
+    def __init__(self, dataset: PluginSpec, raw: Path) -> None:
+        self._raw, built = raw, dataset.build()
+        self._fingerprint = fingerprint(dataset, raw, seed=0)
+        self._checks = DataChecks(built)
+        self._decided = [Note("decided", message) for message in built.notes()]
+        self._of_data: dict[tuple[int, tuple[str, ...], bool], Facts] = {}
+        self._sizes: dict[PluginSpec, tuple[int, float]] = {}
+
+    def of(self, cell: Cell, seed: int) -> Facts:
+        weights, row_size = max(map(self._size, _each_model(cell, seed)))
+        if (key := (seed, cell.held_out, cell.unlabeled)) not in self._of_data:
+            self._of_data[key] = self._describe(cell.trial(seed=seed))
+        return replace(self._of_data[key], weights=weights, row_size=row_size)
+
+    def _size(self, spec: TrialSpec) -> tuple[int, float]:
+        """Build and encode for a model, which also downloads its weights."""
+        if spec.model not in self._sizes:
+            workload = load_workload(spec, self._raw)
+            net = spec.model.build().build(workload.task)
+            self._sizes[spec.model] = sum(p.numel() for p in net.parameters()), workload.row_size
+        return self._sizes[spec.model]
+
+    def _describe(self, spec: TrialSpec) -> Facts:
+        workload = load_workload(spec, self._raw)
+        scoring = Scoring(workload.task, workload.splits)
+        scoring.check()
+        splits = tuple(SplitFacts.of(split, workload.task) for split in workload.splits)
+        found = self._checks.notes(workload.task, unencoded_splits(spec, self._raw))
+        return Facts(
+            workload.task,
+            workload.fingerprint,
+            self._fingerprint,
+            len(workload.train),
+            workload.train.env_count,
+            splits,
+            {"val": scoring.val, "id": scoring.id, "ood": scoring.ood},
+            (*self._decided, *_odd_sizes(splits), *found),
+        )
+
+
+def _each_model(cell: Cell, seed: int) -> Iterator[TrialSpec]:
+    choices = {
+        key: search.choices
+        for key, search in cell.searched.items()
+        if key.startswith("model.") and search.choices
+    }
+    for values in itertools.product(*choices.values()):
+        yield cell.trial(dict(zip(choices, values, strict=True)), seed)
+
+
+def _odd_sizes(splits: Sequence[SplitFacts]) -> Iterator[Note]:
+    differing = [
+        f"{split.split} {split.size:,} of {split.published:,}"
+        for split in splits
+        if split.published not in (None, split.size)
+    ]
+    if differing:
+        yield Note("sizes", f"sizes differ from the published ones: {some(differing, 12)}")
+    if empty := [split.split for split in splits if not split.size]:
+        yield Note("empty-splits", f"empty, and so not scored: {some(empty)}")
