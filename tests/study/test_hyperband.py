@@ -101,9 +101,10 @@ def test_reports_select_only_among_trials_that_ran_in_full(tmp_path):
 
 
 def test_a_study_ends_when_all_diverge_or_some_fail(tmp_path):
-    hopeless = "optimizers=[{name='sgd', lr={low=1e20, high=1e30, log=true}}]"
+    hopeless = "optimizers=[{name='sgd', lr={low=1e20, high=1e30, log=true}}, {name='adam'}]"
     (tmp_path / "bug").touch()
-    algorithms = "algorithms=[{name='erm'}, {name='faulty', while_exists='bug'}]"
+    algorithms = """algorithms=[{name='erm', optimizers=['sgd']},
+        {name='faulty', while_exists='bug', optimizers=['adam']}]"""
 
     study = run_spec(
         tmp_path, SPEC, hopeless, algorithms, "datasets.0.regression=true", may_fail=True

@@ -24,6 +24,12 @@ SELECT cell_id, seed, number, trial_id, dataset, algorithm, optimizer,
 FROM trials LEFT JOIN checkpoints USING (trial_id) WHERE {_FINISHED}
 GROUP BY ALL
 """
+_NOTE_OLD_DEFAULTS = """
+INSERT INTO notes SELECT cell_id, 'old-defaults', 'oodbench 0.1 tuned this cell within other '
+    || 'default ranges than the others of its dataset, so a gap between them may come from that.'
+FROM cells ANTI JOIN (FROM notes WHERE kind = 'old-defaults') USING (cell_id)
+WHERE ran_in_format = 1 AND dataset IN (SELECT dataset FROM cells WHERE ran_in_format > 1)
+"""
 
 
 def merge(sources: Sequence[Path], out: Path, accepts_edits: bool = False) -> int:
@@ -42,7 +48,8 @@ def merge(sources: Sequence[Path], out: Path, accepts_edits: bool = False) -> in
             for folder in source.glob("trials/*"):
                 if folder.name in taken:
                     shutil.copytree(folder, trial_folder(draft, folder.name), symlinks=True)
-        with signals_deferred(), reading(draft) as merged:
+        with signals_deferred(), writing(draft) as merged:
+            merged.execute(_NOTE_OLD_DEFAULTS)
             [(count,)] = merged.execute("SELECT count(*) FROM trials").fetchall()
     return count
 
@@ -87,17 +94,15 @@ def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection, accepts_edits
 
 def _refuse_conflicts(merged: DuckDBPyConnection) -> None:
     labels = ", ".join(LABELS)
-    # Cells of one dataset are set against each other, so those of a whole dataset must be alike.
-    for (dataset,) in merged.execute(
-        """
-        SELECT dataset FROM cells JOIN new_cells n USING (dataset)
-        WHERE cells.ran_in_format <> n.ran_in_format
-            AND cells.data_id IS NOT NULL AND n.data_id IS NOT NULL LIMIT 1
+    for (name,) in merged.execute(
+        f"""
+        SELECT concat_ws(' / ', {labels}) FROM cells JOIN new_cells n USING ({labels})
+        WHERE cells.ran_in_format <> n.ran_in_format LIMIT 1
         """
     ).fetchall():
         raise UserError(
-            f'only one of them ran "{dataset}" under oodbench 0.1, whose default ranges, '
-            "selection and scores differ. Run that one again, or give the dataset a new label."
+            f"only one of them ran {name.rstrip(' /')} under oodbench 0.1, whose default ranges, "
+            "selection and scores differ. Run that one again, or give the entry a new label."
         )
     for name, then, now in merged.execute(
         f"""

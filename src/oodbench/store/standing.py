@@ -63,7 +63,9 @@ class Standing:
 def read_standing(folder: Path) -> Standing:
     with reading(folder) as connection:
         facts = dict(connection.execute("FROM study").fetchall())
-        left_out = connection.execute("SELECT message FROM notes WHERE cell_id IS NULL").fetchall()
+        left_out = connection.execute(
+            "SELECT message FROM notes WHERE kind = 'left-out'"
+        ).fetchall()
         return Standing(
             connection.execute(_CELLS).df(),
             int(facts.get("waiting_cells", 0)),

@@ -120,15 +120,10 @@ def _peak_disk(searches: Sequence[tuple[Lane, Cost]], keep: str, workers: int, s
         for _, cost in searches
     )
     # Its stages also stay until every algorithm that may share them has run that trial.
-    sharing = Counter(lane.stage_group(0) for lane in {lane for lane, _ in searches})
-    waiting = workers * max(
-        2 * cost.weight_bytes * cost.stages * sharing[lane.stage_group(0)]
-        for lane, cost in searches
-    )
+    sharing = max(Counter(lane.stage_group(0) for lane in dict(searches)).values())
+    waiting = workers * sharing * max(2 * cost.weight_bytes * cost.stages for _, cost in searches)
     # Under Hyperband each search keeps a bracket of trials paused.
-    paused = sum(
-        5 * cost.weight_bytes * min(lane.budget, 9) for lane, cost in searches if share < 1
-    )
+    paused = (share < 1) * sum(5 * c.weight_bytes * min(lane.budget, 9) for lane, c in searches)
     return 3 * database + kept + in_flight + waiting + paused  # with its spare copy and a new one
 
 

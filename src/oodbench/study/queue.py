@@ -59,9 +59,10 @@ class Queue:
         """Remove the first lane that shares no running trial's stages, or else the first of all."""
         busy = {trial.lane.stage_group(trial.number) for trial in self._unsettled}
         passed = []
-        while (
-            self._heap and self._lanes[self._heap[0][1][-1]].stage_group(self._heap[0][0]) in busy
-        ):
+        while self._heap:
+            number, order = self._heap[0]
+            if self._lanes[order[-1]].stage_group(number) not in busy:
+                break
             passed.append(heapq.heappop(self._heap))
         _, order = heapq.heappop(self._heap) if self._heap else passed.pop(0)
         for entry in passed:

@@ -83,9 +83,7 @@ class Recorder:
             new.checkpoints, new.row_is_stale, new.voids_earlier = [], False, False
         self._predictions.clear()
         # Under Hyperband, one that has ended may be running again.
-        ended = [
-            t for t, new in self._unstored.items() if t.status == new.result.status != "running"
-        ]
+        ended = [trial for trial in self._unstored if trial.status != "running"]
         for trial in ended:
             del self._unstored[trial]
         return ended

@@ -70,13 +70,11 @@ def refuse_edited_code(connection: DuckDBPyConnection, cells: Sequence[Cell], fo
         now = editable(by_id[cell_id].trial().plugins) if cell_id in by_id else {}
         for name in edits(json.loads(stored or "{}"), now):
             if now[name] not in accepted:
-                what = f"{name} has been edited" + ", or code that it imports," * (
-                    name != "oodbench"
-                )
                 raise UserError(
-                    f"{what} since the trials of {by_id[cell_id]} in {folder} ran.\n  Give the "
-                    "entry a new label, or start a new study with --out. If the edit changes none "
-                    "of their results, add --accept-edits."
+                    f"{name} has been edited, itself or in what it imports, since the trials of "
+                    f"{by_id[cell_id]} in {folder} ran.\n  Give the entry a new label, or start a "
+                    "new study with --out. If the edit changes none of their results, add "
+                    "--accept-edits."
                 )
 
 
