@@ -15,7 +15,7 @@ from images.miniatures import batch, photograph
 from scipy.stats import ks_2samp
 
 from oodbench.api import Rows, Train
-from oodbench.api.images import DOMAINBED, IMAGENET, Images, Transform
+from oodbench.api.images import DOMAINBED, IMAGENET, ImageArray, Images, Transform
 from oodbench.data.sampling import Sampler
 
 GPU = torch.device("cuda", 0)
@@ -169,3 +169,15 @@ def test_train_augment_replaces_the_datasets_own(tmp_path, cached):
     assert 10 < same.sum() < 30
     assert len(views("crop").unique(dim=0)) > 30
     assert views("crop").max() < 132 / 255 < views("domainbed").max()  # only jitter brightens
+
+
+@pytest.mark.parametrize("name", ["flip", "crop", "domainbed"])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_images_in_memory_are_augmented_as_files_are(tmp_path, name, mode):
+    picture = photograph(24, 24).convert(mode)
+    files = one_image(tmp_path, picture, Transform(24)).with_augmentation(name)
+    held = ImageArray(TF.pil_to_tensor(picture)[None]).with_augmentation(name)
+
+    for seed in (0, None):
+        expected = batch(files, [0] * 20, seed)[:, : len(mode)]
+        torch.testing.assert_close(batch(held, [0] * 20, seed), expected)

@@ -1,6 +1,7 @@
 """What a dataset of image files, or a model that reads them, needs."""
 
 from oodbench.data.frozen import fixed_backbone, frozen_features
+from oodbench.data.images.arrays import ImageArray
 from oodbench.data.images.augment import DOMAINBED, IMAGENET, Augment
 from oodbench.data.images.decoding import decode
 from oodbench.data.images.inputs import Images, new_images
@@ -19,6 +20,7 @@ __all__ = [
     "EXTENSIONS",
     "IMAGENET",
     "Augment",
+    "ImageArray",
     "ImageSize",
     "Images",
     "Transform",

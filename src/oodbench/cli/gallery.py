@@ -14,6 +14,7 @@ from oodbench.report.plots.style import STYLE
 from oodbench.util.files import replacing
 
 _MOST_ENVIRONMENTS = 6
+_MOST_STRIPS = 24
 
 
 def save_gallery(
@@ -21,6 +22,9 @@ def save_gallery(
 ) -> None:
     """Draw `count` inputs of each domain, or else of each split's environments, in a row."""
     strips = _strips(splits)
+    if len(strips) > _MOST_STRIPS:
+        title = f"{title}: the first {_MOST_STRIPS} of {len(strips):,} domains"
+        strips = dict(list(strips.items())[:_MOST_STRIPS])
     rng = np.random.default_rng(seed)
     with rc_context(STYLE):
         figure = Figure(figsize=(1 + count, 0.4 + 1.15 * len(strips)), layout="constrained")

@@ -27,7 +27,7 @@ class SEM(Dataset):
     variant: Literal["FOU", "FOS", "FEU", "FES", "POU", "POS", "PEU", "PES", "EIIL"] = "FOU"
     """Fully or Partly observed; hOmoskedastic or hEteroskedastic noise on the target; Unscrambled
     or Scrambled inputs. EIIL is the model of Creager et al. (2021), whose causes never shift."""
-    size: Annotated[int, Field(ge=2)] = 1000
+    size: Annotated[int, Field(ge=2, le=10**7)] = 1000
     """Rows in each environment: two for training, one for validation and one for the test."""
 
     def protocol(self) -> Protocol:

@@ -26,6 +26,7 @@ class Backbone:
     name: str | None
     """Its name in timm, or None if `folder` holds a `config.json` that describes it."""
     options: dict[str, int]
+    pretrained: bool
     width: int
     mean: list[float]
     std: list[float]
@@ -44,8 +45,8 @@ class Backbone:
         import timm
 
         net = timm.create_model(self.name or f"local-dir:{self.folder}", **self.options)
-        if (weights := self.folder / "weights.safetensors").exists():
-            net.load_state_dict(safetensors.torch.load_file(weights))
+        if self.pretrained:
+            net.load_state_dict(safetensors.torch.load_file(self.folder / "weights.safetensors"))
         return net
 
 
@@ -85,7 +86,8 @@ def _resolve(arch: str, pretrained: bool, shape: tuple[int, ...], folder: Path) 
     mean, std = (_per_channel(recipe[key], channels) for key in ("mean", "std"))
     described = config.read_text() if config else source
     identity = digest(described, options, mean, std, {k: v.numpy() for k, v in weights.items()})
-    return Backbone(folder, None if config else source, options, width, mean, std, identity)
+    name = None if config else source
+    return Backbone(folder, name, options, pretrained, width, mean, std, identity)
 
 
 def _locate(arch: str) -> tuple[str, Path | None]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oodbench.api import Classification, Rows, Source, Task
+from oodbench.api.images import ImageArray
 from oodbench.builtin.datasets.mnist import cifar
 from oodbench.builtin.datasets.mnist.cmnist import TEST, ShortcutMNIST
 from oodbench.builtin.datasets.mnist.digits import DIGITS
@@ -63,7 +64,7 @@ class CBMNIST(ShortcutMNIST):
         pictures = scenes[background]
         np.minimum(pictures, 255 - ink, out=pictures)  # so that the sum stops at white
         pictures += ink
-        return Rows.of(pictures, digits, env, shuffled=shuffled, background=background)
+        return Rows.of(ImageArray(pictures), digits, env, shuffled=shuffled, background=background)
 
     def _scenes(self, raw: Path) -> NDArray:
         if self.backgrounds is None and _has_only_batch(raw):

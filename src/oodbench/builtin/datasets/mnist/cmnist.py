@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from oodbench.api import Binary, Dataset, Protocol, Rows, Source, Split, Task
+from oodbench.api.images import ImageArray
 from oodbench.builtin.datasets.mnist.digits import HALVES, colorize
 from oodbench.builtin.datasets.mnist.files import MNIST, read_mnist
 
@@ -104,7 +105,7 @@ class CMNIST(ShortcutMNIST):
         flips = np.array([0.2, 0.1, 0.9])[env]
         colored, labels, colors = colorize(small, digits, self.label_noise, flips, rng)
         return Rows.of(
-            small[:, None] if self.grayscale else colored,
+            ImageArray(small[:, None] if self.grayscale else colored),
             labels,
             env,
             shuffled=colors != labels,

@@ -14,7 +14,6 @@ from pydantic import Field
 from torch import Tensor
 
 from oodbench.api import (
-    Array,
     Classification,
     Dataset,
     Protocol,
@@ -25,6 +24,7 @@ from oodbench.api import (
     domain_splits,
 )
 from oodbench.api.files import digest
+from oodbench.api.images import ImageArray
 from oodbench.builtin.datasets.mnist.files import MNIST, read_mnist
 
 DIGITS = tuple("0123456789")
@@ -106,7 +106,7 @@ class _Rotated(_Digits):
         fingerprint = digest("rotated", images.numpy())
         for position, angle in enumerate(ANGLES):
             images[env == position] = rotate(images[env == position], angle)
-        return Rows.of(Array(images[:, None], fingerprint), digits, env)
+        return Rows.of(ImageArray(images[:, None], fingerprint), digits, env)
 
 
 class _Colored(_Digits):
@@ -126,7 +126,7 @@ class _Colored(_Digits):
     ) -> Rows:
         flips = np.array(list(COLOR_FLIPS.values()))[env]
         colored, labels, colors = colorize(images, digits, self.label_noise, flips, rng)
-        return Rows.of(colored, labels, env, shuffled=colors != labels)
+        return Rows.of(ImageArray(colored), labels, env, shuffled=colors != labels)
 
 
 class RotatedMNIST(_Rotated, _MNIST):
