@@ -14,6 +14,7 @@ from oodbench.builtin.datasets.table.tasks import TableTask
 from oodbench.builtin.models.small import Depth, Width, input_width, layer_inputs
 
 _CLIP = 5  # standard deviations
+_MOST_RAMPS = 4096  # a wider table gets fewer bins
 _GATE_SPEED = 10  # lets a column's weight change many times over within a short training
 
 
@@ -49,6 +50,8 @@ class _Bins(nn.Module):
 
     def __init__(self, inputs: int, quantiles: NDArray) -> None:
         super().__init__()
+        while quantiles.size > _MOST_RAMPS and quantiles.shape[1] > 2:
+            quantiles = quantiles[:, ::2]
         spans = np.diff(quantiles)
         cut = (spans > 1e-6) & ((spans > 1e-6).sum(1, keepdims=True) > 1)
         self.register_buffer("column", torch.tensor(np.nonzero(cut)[0]))

@@ -100,7 +100,7 @@ def to_days(column: pd.Series, path: Path, day_first: bool | None = None) -> NDA
 
 def puts_day_first(cells: pd.Series, path: Path, otherwise: bool | None) -> bool | None:
     """Tell the order of dates such as "31/01/2024" from the cells, or else return `otherwise`."""
-    dates = cells.drop_duplicates()
+    dates = cells[cells.str.match(rf"\s*{_YEAR_LAST}")].drop_duplicates()
     parts = dates.str.extract(rf"^\s*{_YEAR_LAST}(?:\D|$)").dropna().astype(int)
     day, month = parts[0] > 12, parts[1] > 12
     if day.any() and month.any():

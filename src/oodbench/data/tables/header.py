@@ -61,7 +61,7 @@ def column_names(path: Path, header: Sequence[str], required: Sequence[str]) -> 
     counts = Counter(header)
     spelt: dict[str, str] = {}
     for name in required:
-        found = find_column(counts, name)
+        found = name if name in counts else find_column(counts, name)
         if found is None:
             raise UserError(f'{path} has no column "{name}". {suggest(name, filter(None, header))}')
         if counts[found] > 1:

@@ -20,7 +20,8 @@ from oodbench.builtin.datasets.table.labels import read_entities
 from oodbench.builtin.datasets.table.sheets import Sheets
 
 _DIMENSIONS = 16
-_QUERIES = 500
+_QUERIES = 300
+_MARKS = 128  # values of a column, between which ranks are interpolated
 _NEIGHBOURS = 32
 _GAP = 3  # how many times as far as its copies a row's other neighbours are
 _FEWEST_ROWS = 50
@@ -99,15 +100,26 @@ def _to_points(matrix: NDArray, columns: Sequence[Column]) -> NDArray[np.float32
     """Return [rows, 16]: a random projection that about keeps distances between scaled rows."""
     rng = np.random.default_rng(0)
     points = np.zeros((len(matrix), _DIMENSIONS), np.float32)
-    for column, cells in zip(columns, matrix.T, strict=True):
+    ranks = np.zeros(matrix.shape[::-1], np.float32)
+    for position, (column, cells) in enumerate(zip(columns, matrix.T, strict=True)):
         if column.kind == "category":
             places = rng.standard_normal((len(column.categories) + 1, _DIMENSIONS), np.float32)
             points += places[np.nan_to_num(cells, nan=-1).astype(int)]
-        elif (spread := (ranks := pd.Series(cells).rank()).std()) > 0:
-            # By rank, as a long tail would make all other rows look alike.
-            scaled = ((ranks - ranks.mean()) / spread).fillna(0).to_numpy(np.float32)
-            points += np.outer(scaled, rng.standard_normal(_DIMENSIONS, np.float32))
+        else:
+            ranks[position] = _standard_ranks(cells)
+    points += ranks.T @ rng.standard_normal((len(columns), _DIMENSIONS), np.float32)
     return points / np.float32(np.sqrt(_DIMENSIONS))
+
+
+def _standard_ranks(cells: NDArray) -> NDArray:
+    """Scale a column by rank, as a long tail would make all other rows look alike."""
+    known = cells[~np.isnan(cells)]
+    if not len(known) or known.min() == known.max():
+        return np.zeros_like(cells)
+    marks = np.r_[known.min(), known[:: len(known) // _MARKS + 1], known.max()]
+    values, counts = np.unique(marks, return_counts=True)
+    ranks = np.interp(cells, values, counts.cumsum() - counts / 2)
+    return np.nan_to_num((ranks - np.nanmean(ranks)) / np.nanstd(ranks))
 
 
 def _nearest(points: NDArray, queries: NDArray) -> tuple[NDArray, NDArray]:

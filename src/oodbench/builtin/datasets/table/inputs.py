@@ -72,7 +72,7 @@ def has_identifiers_name(name: str) -> bool:
 
 def gives_away(column: NDArray, targets: NDArray) -> bool:
     """Tell whether rows that are neighbours in one column all but always share their target."""
-    some = np.random.default_rng(0).permutation(len(targets))[:_ENOUGH_ROWS]
+    some = np.random.default_rng(0).choice(len(targets), min(len(targets), _ENOUGH_ROWS), False)
     ordered = targets[some][np.argsort(column[some], kind="stable")]
     if targets.dtype.kind == "f":
         ranks = pd.Series(ordered).rank().to_numpy()

@@ -97,7 +97,7 @@ class Sheets:
     def _parts(self, name: str) -> list[tuple[pd.Series, Path]]:
         parts = []
         for path, frame in zip(self.paths, self.frames, strict=True):
-            if not (found := find_column(frame.columns, name)):
+            if not (found := name if name in frame else find_column(frame.columns, name)):
                 raise UserError(
                     f'{path} has no column "{name}", which {self.paths[0].name} has. '
                     "Add it to `ignore`."
