@@ -21,6 +21,7 @@ SPEC = """
 search = { name = "none" }
 [[datasets]]
 name = "image-folder"
+accept = ["repeated-rows"]
 path = "images"
 test = ["0"]
 model = "linear"

@@ -1,5 +1,6 @@
 """Reaching the engine without a study."""
 
+from oodbench.engine.hardware import Hardware
 from oodbench.engine.workload import load_workload
 from oodbench.spec import TrialSpec
 
@@ -9,5 +10,5 @@ def workload_of(dataset, model, data, held_out=()):
     params = {"dataset": {"name": dataset}, "model": model}
     params |= {"optimizer": {}, "algorithm": {}, "train": {}}
     workload = load_workload(TrialSpec.from_params(params, held_out=tuple(held_out)), data)
-    workload.preload()
+    workload.preload(Hardware.choose("fp32").device)
     return workload

@@ -49,6 +49,9 @@ class Inputs(ABC):
         """Return some rows as the network takes them, on the CPU."""
         return self.finish(self.load(index, rng), torch.device("cpu"))
 
+    def compute_on(self, device: torch.device) -> None:  # noqa: B027
+        """Say, before `preload`, which device any heavy preparation may use."""
+
     def preload(self) -> None:  # noqa: B027
         """Do whatever once makes `load` faster. Only workers call it, on what a model reads."""
 

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from oodbench.api import Inputs, Role, Rows, Split, Task
@@ -40,8 +41,9 @@ class Workload:
     def row_size(self) -> float:
         return self.train.inputs.row_size
 
-    def preload(self) -> None:
+    def preload(self, device: torch.device) -> None:
         for inputs in _sources(self.splits):
+            inputs.compute_on(device)
             inputs.preload()
 
     def standing_in(self) -> "Workload":

@@ -137,7 +137,7 @@ def _outcome(job: Job, hardware: Hardware, journal: Journal) -> TrialResult:
 def _train(job: Job, hardware: Hardware, journal: Journal) -> TrialResult:
     code = {plugin.kind: versions([plugin]) for plugin in job.spec.plugins}
     workspace = Workspace(job.folder, job.stages, journal.write, job.save_every, job.share, code)
-    fitted = Trainer(job.spec, _workload(job), hardware, workspace).fit()
+    fitted = Trainer(job.spec, _workload(job, hardware), hardware, workspace).fit()
     history = fitted.final.history
     weights = {key: value.contiguous() for key, value in history.selected.items()}
     with replacing(job.folder / WEIGHTS) as draft:
@@ -155,11 +155,11 @@ def _train(job: Job, hardware: Hardware, journal: Journal) -> TrialResult:
     )
 
 
-def _workload(job: Job) -> Workload:
+def _workload(job: Job, hardware: Hardware) -> Workload:
     """Load the data. The driver could, so a failure here is this machine's."""
     try:
         workload = load_workload(job.spec, job.raw)
-        workload.preload()
+        workload.preload(hardware.device)
     except (OSError, UserError) as error:
         raise WorkerUnfitError(f"{platform.node()} cannot read the data: {error}") from error
     if workload.fingerprint != job.fingerprint:
