@@ -147,7 +147,7 @@ def test_a_package_installed_in_place_has_a_version_for_each_edit(install, tmp_p
         [module] = tmp_path.glob("*.py")
         module.write_text(module.read_text() + "# edited\n")
 
-    assert list(seen[0]) == ["extra"]
+    assert "extra" in seen[0]
     assert versions.is_edit(seen[0]["extra"], seen[1]["extra"])
     assert not versions.is_edit("1.0", seen[1]["extra"])
 

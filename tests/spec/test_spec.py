@@ -274,7 +274,7 @@ def test_an_algorithms_train_table_is_merged_over_its_datasets(cells):
 
     assert [plain.params()["train"][key] for key in keys] == ["none", 50, 5]
     assert [swad.params()["train"][key] for key in keys] == ["swad", None, 5]
-    assert plain.family != swad.family
+    assert plain.stage_key != swad.stage_key
 
 
 def test_unlabeled_cells_are_marked_and_share_nothing_with_the_others(cells):

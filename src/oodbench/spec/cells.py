@@ -71,7 +71,7 @@ class Cell:
         return digest({**self.labels, "variant": ""}, chosen)
 
     @cached_property
-    def family(self) -> str:
+    def stage_key(self) -> str:
         """Names the cells that differ only by algorithm, and so can share stages."""
         shared = {k: v for k, v in self.definition.items() if not k.startswith("algorithm.")}
         return digest(self.labels["dataset"], shared)

@@ -32,8 +32,6 @@ class Study:
     cells: list[Cell]
     plugins: Mapping[Path, bytes]
     """The source of each file that the spec takes plugins from."""
-    accept_edits: bool = False
-    """Whether finished trials stand although their plugins' code has been edited."""
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:

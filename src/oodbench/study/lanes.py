@@ -108,7 +108,7 @@ class Lane:
 
     def stage_group(self, number: int) -> str:
         """Name the trials that may share stages with this lane's trial of that number."""
-        return f"{self.cell.family}-{self.seed}-{number}"
+        return f"{self.cell.stage_key}-{self.seed}-{number}"
 
     def may_run(self, number: int) -> bool:
         """Tell whether the trial with this number is running, still to come, or to be retried."""
