@@ -34,6 +34,7 @@ class Design:
     margin: float = 0
     noisy: float = 1  # the last contender's spread, in SD
     noisy_domain: float = 1
+    noisy_cell: float = 1
     rows: int = 0  # of each test set; 0 for one so large that it adds no noise
     diverge: float = 0  # the chance that a trial does
     carried: float = 0  # the share of a search's variance that is the same on every domain
@@ -51,6 +52,7 @@ def population(design, random):
         luck = 0.6 * luck + best - 1
     luck[-1] *= design.noisy
     luck[:, 0] *= design.noisy_domain
+    luck[-1, 0] *= design.noisy_cell
     luck[0] += design.gap
     split = random.normal(size=shape[1:])  # a seed's split of the data is everyone's
     scores = ACCURACY + SD * (luck + split)
@@ -124,6 +126,7 @@ CONDITIONS = {
     "the same, on one domain": Design(noisy=10, domains=1),
     "one of five 3× as noisy, one domain, five seeds": Design(5, 1, 5, noisy=3),
     "one domain 4× as noisy": Design(noisy_domain=4),
+    "one cell 8× as noisy": Design(noisy_cell=8),
     "shared test sets of 2,000 rows": Design(2, rows=2000),
     "one test set of 300 rows, ten seeds": Design(2, 1, 10, rows=300),
     "40% of trials diverge": Design(diverge=0.4),
@@ -150,6 +153,6 @@ def row(design, studies):
 
 
 if __name__ == "__main__":
-    studies = int(sys.argv[1]) if sys.argv[1:] else 2000
+    studies = int(sys.argv[1]) if sys.argv[1:] else 3000
     table = [{"condition": name} | row(design, studies) for name, design in CONDITIONS.items()]
     print(render(pd.DataFrame(table), "markdown", f"{studies:,} studies each; 0.1 in brackets"))

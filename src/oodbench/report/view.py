@@ -157,7 +157,7 @@ class View(Evidence):
             used += f" (ID accuracy above {floor})"
         notes = [f"Selection: {self.rule}. Trials: {tally}{used}.", *self._gaps]
         if self.results.metric:
-            notes.append(f"Scores are {self.results.metric}, where the study's own score selects.")
+            notes.append(f"The study's own score selects, and {self.results.metric} is shown.")
         if len(seen := self.results.cells.dataset[self.results.cells.unlabeled].unique()):
             notes.append(
                 f"Algorithms could see unlabeled inputs of the held-out domain: {some(seen)}."

@@ -148,20 +148,23 @@ def equal_budgets(evidence: Evidence) -> Judgement:
 def still_improving(evidence: Evidence) -> Judgement:
     """One search in four finds its winner late by chance, so more than that must."""
     gains: dict[str, list[float]] = {}
+    late = 1 / 4  # of the trials: more in a search that does not divide by four
     points, whole = (
         evidence.points[~unvalidated(evidence.results)[evidence.points.index]],
         whole_space(evidence.results),
     )
     for cell, _, _, leaders in searches(evidence.results, points):
         if 4 <= len(leaders) < whole[cell] and isinstance(evidence.results.cells.search[cell], str):
-            before, after = take(points, "merit", leaders[[len(leaders) * 3 // 4 - 1, -1]])
+            early = len(leaders) * 3 // 4
+            before, after = take(points, "merit", leaders[[early - 1, -1]])
+            late = max(late, 1 - early / len(leaders))
             if np.isfinite(after - before):
                 gains.setdefault(cell, []).append(_gain(evidence, cell, before, after))
     if not gains:
         return skipped("No search has four finished trials with validation scores.")
 
     def by_chance(found: Sequence[float]) -> float:
-        return special.bdtrc(sum(gain > 1 for gain in found) - 1, len(found), 1 / 4)
+        return special.bdtrc(sum(gain > 1 for gain in found) - 1, len(found), late)
 
     everywhere = by_chance([gain for found in gains.values() for gain in found]) < ALPHA / 5
     flaws = []

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-_OUTLIER = 0.3  # the chance of needlessly keeping a contender out of the pool, at `_TRUSTED_DF`
+_OUTLIER = 0.35  # the chance of needlessly keeping a contender out of the pool, at `_TRUSTED_DF`
+_BY_CHANCE = 1.4  # a design effect under this is partly put down to chance
 _LENDERS = 3  # other contenders whose degrees of freedom a pair can borrow
 _TRUSTED_DF = 6  # with fewer, a noisy pair can pass for a quiet one, and so borrows less
 
@@ -64,11 +65,8 @@ def seed_noise(
     noisy = variance > 0
     if noisy.any():
         each, own, least = each[noisy], variance[noisy], df[noisy]
-        # Kish's design effect: above 1 if a seed that is lucky in one block is so in the others.
-        shared = max(1, np.mean((by_block[noisy].sum(1) ** 2).sum(1) / own))
-        # Satterthwaite's degrees of freedom, less their bias at few seeds.
-        within = own**2 / (each**2).sum(1) * (least + 2) - 2
-        df[noisy] = np.maximum(least, np.minimum(within, least * (each > 0).sum(1)) / shared)
+        shared = _design_effect(by_block[noisy], own)
+        df[noisy] = np.maximum(least, _across_blocks(each / own[:, None], least) / shared)
         contenders = 2
         if pairs is not None:
             contenders = len(np.unique(pairs[noisy]))
@@ -89,6 +87,19 @@ def detectable_gap(pairs: NDArray, blocks: int, seeds: int, alpha: float) -> flo
         half = np.sqrt(variance) * special.stdtrit(df, 1 - alpha / 2)
         smallest += [half + gaps.mean((1, 2)), half - gaps.mean((1, 2))]
     return float(np.quantile(smallest, 0.8))
+
+
+def _design_effect(by_block: NDArray, variance: NDArray) -> float:
+    """Return Kish's factor: above 1 if a seed that is lucky in one block is so in the others."""
+    effect = np.mean((by_block.sum(1) ** 2).sum(1) / variance)
+    return max(1, min(effect, 2 * effect - _BY_CHANCE))
+
+
+def _across_blocks(parts: NDArray, df: NDArray) -> NDArray:
+    """Return Satterthwaite's degrees of freedom, given each block's part of a pair's variance."""
+    own = np.minimum((df + 2) / (parts**2).sum(1) - 2, df * (parts > 0).sum(1))  # less their bias
+    # A noisy block that one pair's few seeds happen to miss still shows in the other pairs.
+    return np.minimum(own, df / (parts.mean(0) ** 2).sum()) if len(parts) > 1 else own
 
 
 def _pooled(own: Noise, pairs: NDArray) -> Noise:

@@ -145,10 +145,9 @@ def _about_id(view: View) -> list[str]:
         return [
             "ID is cross-fitted: each half of the validation rows scores what the other selects."
         ]
-    if (
-        view.rule.score == "val_score"
-        and len(winners)
-        and winners.id_score.equals(winners.val_score)
-    ):
-        return ["ID flatters: it is what selection maximised, and the study stores no other."]
+    cells = view.results.cells
+    same_rows = any(one and one.get("val") == one.get("id") for one in cells.score_splits)
+    if view.rule.score == "val_score" and len(winners):
+        if same_rows or winners.id_score.equals(winners.val_score):
+            return ["ID flatters: it is scored on the rows that selected the model."]
     return []
