@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -159,3 +160,64 @@ def test_an_import_never_replaces_another_study(tmp_path):
     with pytest.raises(UserError, match="already holds another study"):
         table(tmp_path, "id,ood\n0.9,0.5\n")
     assert rows_of(tmp_path / "study")[0]["ood_score"] == 0.3
+
+
+def one_log(tmp_path, *attempts, interleaved=False):
+    """Import a folder in which several runs, each (steps, OOD accuracy, rate), were started."""
+    logs = []
+    for i, (steps, ood, lr) in enumerate(attempts):
+        write_run(tmp_path / str(i), "a", ood, ood, steps, hparams={"lr": lr})
+        logs.append((tmp_path / f"{i}/a/results.jsonl").read_text().splitlines(keepends=True))
+    lines = itertools.chain(*(zip(*logs, strict=True) if interleaved else logs))
+    write_run(tmp_path / "sweep", "a", 0, 0, [], tail="".join(lines))
+    return imported(tmp_path)[0]
+
+
+@pytest.mark.parametrize("aborted", [[0], [0, 50]])
+def test_a_finished_run_outlives_an_aborted_restart(tmp_path, aborted):
+    study = one_log(tmp_path, ([0, 50, 100], 0.8, 0.1), (aborted, 0.12, 0.1))
+
+    assert study.sql("FROM checkpoints").ood_score.tolist() == [0.8] * 3
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_runs_that_share_a_log_are_a_trial_each(tmp_path, interleaved):
+    attempts = [([0, 100], ood, lr) for ood, lr in ((0.8, 0.1), (0.7, 0.2), (0.6, 0.3))]
+    study = one_log(tmp_path, *attempts, interleaved=interleaved)
+
+    assert study.trials()["optimizer.lr"].tolist() == [0.1, 0.2, 0.3]
+    assert study.table().ood_score.tolist() == [0.8]
+
+
+def test_a_folders_marker_does_not_finish_another_run_that_stopped_there(tmp_path):
+    study = one_log(tmp_path, ([0, 100], 0.8, 0.1), ([0], 0.9, 0.2))
+
+    assert study.trials().status.tolist() == ["done", "running"]
+
+
+def test_a_run_with_other_results_is_no_copy(tmp_path):
+    for name, ood in (("a", 0.5), ("b", 0.6)):
+        write_run(tmp_path / "sweep", name, 0.7, ood)
+    study, _ = imported(tmp_path)
+
+    assert study.table().trials.tolist() == [2]
+    assert "other results" in study.sql("FROM notes").message[0]
+
+
+def test_two_spellings_of_an_optimizer_are_never_two_contenders(tmp_path):
+    with pytest.raises(UserError, match=r'row 4, column "optimizer": "adam\." looks like "adam"'):
+        table(tmp_path, "optimizer,id,ood\nadam,0.9,0.5\nadam,0.8,0.4\nadam.,0.7,0.3\n")
+    for seed, name in enumerate(["adam", "Adam."]):
+        write_run(tmp_path / "sweep", name, 0.7, 0.5, optimizer=name, trial_seed=seed)
+
+    assert imported(tmp_path)[0].table().seeds.tolist() == [2]
+
+
+def test_an_import_types_its_grid_and_says_how_to_read_its_metrics(tmp_path):
+    for width in (8, 16):
+        write_run(tmp_path / "sweep", str(width), 0.7, 0.5, width=width)
+    study, _ = imported(tmp_path)
+
+    assert set(study.sql("FROM cells").grid) == {'{"width": 8}', '{"width": 16}'}
+    directions = study.sql("SELECT DISTINCT metric, higher_is_better FROM measures").to_numpy()
+    assert dict(directions) == {"accuracy": True, "ece": False}

@@ -43,7 +43,7 @@ def domainbed(
 
 @app.command()
 def table(
-    file: Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file.")],
+    file: Annotated[Path, typer.Argument(help="A table, such as a CSV or Parquet file.")],
     id: Annotated[str, _column("ID scores, which selection reads")],
     ood: Annotated[str, _column("OOD scores")],
     out: OutOption,

@@ -1,8 +1,8 @@
-"""A DomainBed sweep as a study: a trial per `results.jsonl`."""
+"""A DomainBed sweep as a study: a trial for each run in its logs."""
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from oodbench.importers.saving import identifier, is_adaptive, save_import
-from oodbench.importers.sweeps import ENV_KEY, OPTIMIZER_NAMES, Run, read_sweep
-from oodbench.store.results import LABELS
+from oodbench.importers.logs import ENV_KEY, OPTIMIZER_NAMES, LoggedRun
+from oodbench.importers.saving import MEASURE_COLUMNS, identifier, importing, is_adaptive
+from oodbench.importers.sweeps import read_sweep
+from oodbench.store.results import LABELS, SHARE
+from oodbench.util.hashing import digest
 
 # Classes, and domains in the order of DomainBed's indices and as its tables name them.
 _DATASETS = {
@@ -25,6 +27,9 @@ _DATASETS = {
     "TerraIncognita": (10, ["L100", "L38", "L43", "L46"]),
     "DomainNet": (345, ["clip", "info", "paint", "quick", "real", "sketch"]),
 }
+_MEASURES = [("accuracy", True, SHARE), ("loss", False, "loss"), ("ece", False, SHARE)]
+_SPLIT_COLUMNS = ["cell_id", "seed", "split", "role", "domain"]
+_RUNS_AT_ONCE = 500
 _OPTIMIZER_SETTINGS = re.compile(r"lr|weight_decay|momentum|eps|alpha|beta_?[12]")
 
 
@@ -35,53 +40,59 @@ def import_domainbed(folder: Path, out: Path, include_unfinished: bool = False) 
     single = {run.args["dataset"] for run in runs if len(run.args["test_envs"]) == 1}
 
     cells: dict[str, dict[str, Any]] = {}
-    trials, scores, metrics, splits = [], [], [], set()
+    kept, splits = [], set()
     for run, cell, number in _numbered(runs, notes):
         cell["auxiliary"] = len(cell["held_out"]) > 1 and cell["dataset"] in single
         cell = cells.setdefault(cell["cell_id"], cell | {"position": len(cells), "seeds": []})
         seed = run.args["trial_seed"]
         cell["seeds"] = sorted({*cell["seeds"], seed})
-        trials.append(_trial(run, cell, number))
-        key = {"trial_id": trials[-1]["trial_id"], "stage": "final"}
-        scores.append(key | {"step": run.steps} | _scores(run))
-        metrics += [key | {"step": run.steps} | series for series in _metrics(run)]
+        kept.append((run, _trial(run, cell, number)))
         splits |= {(cell["cell_id"], seed, *split) for split in _splits(run)}
-    tables = {
-        "cells": list(cells.values()),
-        "trials": trials,
-        "scores": _stacked(scores),
-        "metrics": _stacked(metrics),
-        "splits": pd.DataFrame(
-            sorted(splits), columns=["cell_id", "seed", "split", "role", "domain"]
-        ),
-    }
-    save_import(out, folder, tables)
+    logged = {series["metric"] for run in runs for series in _metrics(run)}
+    measures = [(cell, *one) for cell in cells for one in _MEASURES if one[0] in logged]
+    with importing(out, folder, notes) as add:
+        add("cells", list(cells.values()))
+        add("measures", pd.DataFrame(measures, columns=MEASURE_COLUMNS))
+        add("splits", pd.DataFrame(sorted(splits), columns=_SPLIT_COLUMNS))
+        add("trials", [trial for _, trial in kept])
+        for start in range(0, len(kept), _RUNS_AT_ONCE):
+            part = [
+                (run, {"trial_id": trial["trial_id"], "stage": "final", "step": run.steps})
+                for run, trial in kept[start : start + _RUNS_AT_ONCE]
+            ]
+            add("scores", _stacked([key | _scores(run) for run, key in part]))
+            add("metrics", _stacked([key | one for run, key in part for one in _metrics(run)]))
     return notes
 
 
-def _numbered(runs: Sequence[Run], notes: list[str]) -> Iterator[tuple[Run, dict[str, Any], int]]:
-    """Yield each run with its cell and its number, leaving out repeats of the same settings."""
+def _numbered(
+    runs: Sequence[LoggedRun], notes: list[str]
+) -> Iterator[tuple[LoggedRun, dict[str, Any], int]]:
+    """Yield each run with its cell and its number, leaving out copies and abandoned starts."""
     stride = 1 + max(run.args["hparams_seed"] for run in runs)
-    seen: set[str] = set()
+    seen: dict[str, set[str]] = defaultdict(set)  # results, by settings
     taken: Counter[str] = Counter()
     for run in runs:
-        slot = identifier(run.slot, run.variant)
-        given = sorted(run.hparams.items()), sorted(run.choices.items()), run.args.get("seed")
-        settings = identifier(slot, given)
-        if settings in seen:
+        slot, earlier = identifier(run.slot, run.variant), seen[run.settings]
+        results = digest(run.steps, {k: v for k, v in run.logged.items() if ENV_KEY.fullmatch(k)})
+        if results in earlier or (earlier and not run.finished):
             notes.append(f"Skipped {run.path.parent}: it repeats another run.")
             continue
-        seen.add(settings)
+        if earlier:
+            notes.append(
+                f"Kept {run.path.parent}: it has another run's settings, and other results."
+            )
+        earlier.add(results)
         yield run, _cell(run), run.args["hparams_seed"] + stride * taken[slot]
         taken[slot] += 1
 
 
-def _domain(run: Run, env: int) -> str:
+def _domain(run: LoggedRun, env: int) -> str:
     _, names = _DATASETS.get(run.args["dataset"], (None, []))
     return names[env] if env < len(names) else f"env{env}"
 
 
-def _cell(run: Run) -> dict[str, Any]:
+def _cell(run: LoggedRun) -> dict[str, Any]:
     held_out = [_domain(run, env) for env in run.args["test_envs"]]
     labels = {
         "dataset": run.args["dataset"],
@@ -104,7 +115,7 @@ def _cell(run: Run) -> dict[str, Any]:
     }
 
 
-def _trial(run: Run, cell: dict[str, Any], number: int) -> dict[str, Any]:
+def _trial(run: LoggedRun, cell: dict[str, Any], number: int) -> dict[str, Any]:
     given = {k: v for k, v in (run.choices | run.hparams).items() if k not in OPTIMIZER_NAMES}
     given = json.loads(json.dumps(given), parse_constant=lambda _: None)
     stepping = {key: given.pop(key) for key in list(given) if _OPTIMIZER_SETTINGS.fullmatch(key)}
@@ -123,11 +134,12 @@ def _trial(run: Run, cell: dict[str, Any], number: int) -> dict[str, Any]:
         "status": "done" if run.finished else "running",
         "params": json.dumps(params),
         "seconds": float(np.diff(run.steps, prepend=-1) @ times) or None,
+        "updates": run.length,
         "penalty_from": anneals[0] if anneals else None,
     }
 
 
-def _scores(run: Run) -> dict[str, NDArray]:
+def _scores(run: LoggedRun) -> dict[str, NDArray]:
     absent = np.full(len(run.steps), np.nan)
 
     def mean(envs: Sequence[int], part: str) -> NDArray:
@@ -142,7 +154,7 @@ def _scores(run: Run) -> dict[str, NDArray]:
     }
 
 
-def _metrics(run: Run) -> Iterator[dict[str, Any]]:
+def _metrics(run: LoggedRun) -> Iterator[dict[str, Any]]:
     """Yield every logged series, a fork's own included."""
     for key, values in run.logged.items():
         split, metric = "train", key
@@ -153,7 +165,7 @@ def _metrics(run: Run) -> Iterator[dict[str, Any]]:
 
 
 def _stacked(series: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    """Join series of arrays into rows, repeating their names. A sweep can have ten million."""
+    """Join series of arrays into rows, repeating their names."""
     lengths = [len(one["step"]) for one in series]
     return pd.DataFrame(
         {
@@ -165,7 +177,7 @@ def _stacked(series: Sequence[dict[str, Any]]) -> pd.DataFrame:
     )
 
 
-def _splits(run: Run) -> Iterator[tuple[str, str, str]]:
+def _splits(run: LoggedRun) -> Iterator[tuple[str, str, str]]:
     for env in run.envs:
         roles = ("test", "oracle") if env in run.args["test_envs"] else ("train", "val")
         for part, role in zip(("in", "out"), roles, strict=True):

@@ -11,9 +11,9 @@ import pandas as pd
 from oodbench.data.tables.cells import cell_error, to_numbers
 from oodbench.data.tables.header import find_column
 from oodbench.data.tables.reading import read_table
-from oodbench.importers.saving import identifier, is_adaptive, save_import
-from oodbench.store.results import LABELS
-from oodbench.util.errors import UserError
+from oodbench.importers.saving import MEASURE_COLUMNS, identifier, importing, is_adaptive
+from oodbench.store.results import LABELS, SHARE
+from oodbench.util.errors import UserError, respelling
 
 # Columns with these names need no option. "model" is not among them: in a table of pretrained
 # models it names the trial, and would leave every point alone in its panel.
@@ -45,6 +45,8 @@ def import_table(
 
     scores = _scores(frame[[named["id"], named["ood"]]], path, scale, notes)
     rows = pd.DataFrame({label: _labels(frame, named.get(label)) for label in LABELS})
+    for label in (label for label in LABELS if label in named):
+        _refuse_respellings(rows[label], frame[named[label]], path)
     rows["dataset"] = rows.dataset.replace("", path.stem)
     if "test_domain" not in named:
         rows["test_domain"] = named["ood"]
@@ -52,7 +54,8 @@ def import_table(
         rows[role] = _integers(frame[named[role]], path) if role in named else 0
     rows["run"] = _labels(frame, named["trial"]) if "trial" in named else range(len(frame))
     rows["id_score"], rows["ood_score"] = scores.T
-    rows = _complete(rows, path, notes)
+    left_out: list[str] = []
+    rows = _complete(rows, path, left_out)
     if (again := rows.duplicated([*LABELS, "seed", "run", "step"])).any():
         raise cell_error(
             path,
@@ -86,9 +89,15 @@ def import_table(
     metrics = checkpoints.melt(["trial_id", "stage", "step"], ["id_score", "ood_score"], "split")
     metrics["split"] = metrics.split.str.removesuffix("_score")
     metrics["metric"] = metrics.split.map(named)
-    tables = {"cells": cells, "trials": trials.assign(status="done")}
-    save_import(out, path, tables | {"scores": checkpoints, "metrics": metrics})
-    return notes
+    reading = (False, "") if scale == "error" else (True, SHARE)
+    measures = [(cell, named[role], *reading) for cell in cells.cell_id for role in ("id", "ood")]
+    with importing(out, path, left_out) as add:
+        add("cells", cells)
+        add("measures", pd.DataFrame(measures, columns=MEASURE_COLUMNS))
+        add("trials", trials.assign(status="done"))
+        add("scores", checkpoints)
+        add("metrics", metrics)
+    return notes + left_out
 
 
 def _scores(pair: pd.DataFrame, path: Path, scale: str, notes: list[str]) -> np.ndarray:
@@ -143,6 +152,12 @@ def _labels(frame: pd.DataFrame, name: str | None) -> pd.Series:
         return pd.Series("", frame.index)
     text = frame[name].astype("string").fillna("").str.strip()
     return text.groupby(text.str.normalize("NFKC").str.casefold()).transform("first").astype(str)
+
+
+def _refuse_respellings(labels: pd.Series, column: pd.Series, path: Path) -> None:
+    if pair := respelling(labels.value_counts().index):
+        complaint = f'looks like "{pair[1]}". Spell them alike, or tell them further apart.'
+        raise cell_error(path, column[labels == pair[0]], complaint)
 
 
 def _integers(column: pd.Series, path: Path) -> np.ndarray:
