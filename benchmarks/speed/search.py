@@ -2,7 +2,7 @@
 
     python benchmarks/speed/search.py --data DIR
 
-It tunes Adam over its declared ranges. A search is stopped once it has spent as many steps as the
+It tunes Adam over its default ranges. A search is stopped once it has spent as many steps as the
 40 random trials, and then counts as 1×.
 """
 
@@ -13,27 +13,36 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import pandas as pd
 from rich.console import Console
+from sklearn.datasets import make_classification
 
 from oodbench.cli.options import data_folder
 from oodbench.cluster.pool import InlinePool
 from oodbench.spec import load_study
-from oodbench.store.journal import Journal
 from oodbench.study.display import Display
 from oodbench.study.driver import run_study
 from oodbench.util.errors import UserError
 
 STEPS, RANDOM_TRIALS = 271, 40
 TASKS = {
-    "rotated-digits": '{ name = "mlp" }',
-    "rotated-mnist": '{ name = "mlp", width = 64 }',
-    "pacs": '{ name = "timm", frozen = true }',
+    "rotated-digits": 'model = { name = "mlp" }',
+    "rotated-mnist": 'model = { name = "mlp", width = 64 }',
+    "pacs": 'model = { name = "timm", frozen = true }',
+    "colored-digits": 'model = { name = "mlp", width = 64 }\nlabel_noise = 0.1',
+    "table": """
+        model = { name = "mlp", width = 64 }
+        path = "../table.csv"
+        target = "class"
+        domain = "site"
+        test = "0"
+    """,
 }
 SEARCHES = {
-    "forest, 6 initial": '{ name = "smac", surrogate = "forest", initial = 6, trials = 40 }',
-    "forest, 16 initial": '{ name = "smac", surrogate = "forest", initial = 16, trials = 40 }',
-    "gp, 6 initial": '{ name = "smac", surrogate = "gp", initial = 6, trials = 40 }',
-    "hyperband, forest": '{ name = "hyperband", surrogate = "forest", trials = 200 }',
+    "smac": '{ name = "smac", trials = 40 }',
+    "hyperband": '{ name = "hyperband", trials = 200 }',
+    "gp": '{ name = "smac", surrogate = "gp", trials = 40 }',
 }
 SPEC = """
 seeds = [{seed}]
@@ -41,8 +50,8 @@ keep = "none"
 search = {search}
 [[datasets]]
 name = "{task}"
-model = {model}
 train = {{ steps = {steps}, eval_every = 30 }}
+{settings}
 """
 
 
@@ -59,10 +68,10 @@ class Meter(InlinePool):
 
     def submit(self, function, job):
         future = super().submit(function, job)
-        events, _ = Journal(job.folder).read()
-        self.steps[job.folder] = max((event.get("step", 0) for event in events), default=0) + 1
-        if future.result()["status"] == "done":
-            self.best = max(self.best, future.result()["val_score"])
+        result = future.result().result
+        self.steps[job.folder] = result.updates or STEPS * job.share + 1  # if it paused
+        if result.status == "done":
+            self.best = max(self.best, result.val_score)
         if self.best >= self.target or self.spent() >= 1:
             raise EnoughError
         return future
@@ -70,42 +79,58 @@ class Meter(InlinePool):
     def spent(self):
         return sum(self.steps.values()) / (STEPS * RANDOM_TRIALS)
 
+    def gain(self):
+        return max(1, 1 / self.spent()) if self.best >= self.target else 1
 
-def measure(task, search, seed, raw, target):
+
+def write_table(path):
+    inputs, classes = make_classification(4000, 16, n_informative=8, n_classes=5, random_state=1)
+    columns = {"class": np.array(list("abcde"))[classes], "site": np.arange(len(classes)) % 4}
+    pd.DataFrame(inputs).add_prefix("x").assign(**columns).to_csv(path, index=False)
+
+
+def measure(task, search, seed, raw, scratch, target):
     meter = Meter(target)
-    with TemporaryDirectory() as folder, suppress(EnoughError):
+    with TemporaryDirectory(dir=scratch) as folder, suppress(EnoughError):
         spec = Path(folder, "spec.toml")
         spec.write_text(
-            SPEC.format(seed=seed, search=search, task=task, model=TASKS[task], steps=STEPS)
+            SPEC.format(seed=seed, search=search, task=task, settings=TASKS[task], steps=STEPS)
         )
         quiet = Display(Console(file=io.StringIO()))
         run_study(load_study(spec), Path(folder, "study"), raw, lambda _: nullcontext(meter), quiet)
     return meter
 
 
+def report(task, searches, seeds, raw, scratch):
+    random = f'{{ name = "random", trials = {RANDOM_TRIALS} }}'
+    targets = [measure(task, random, seed, raw, scratch, target=2).best for seed in seeds]
+    print(f"{task}: the random search's best is {median(targets):.1%} (median)", flush=True)
+    for name in searches:
+        meters = [measure(task, SEARCHES[name], s, raw, scratch, targets[s]) for s in seeds]
+        gains = [meter.gain() for meter in meters]
+        reached = sum(meter.best >= meter.target for meter in meters)
+        each = " ".join(f"{gain:.1f}" for gain in gains)
+        print(
+            f"  {name:12}{median(gains):4.1f}× fewer steps ({each}); reached in {reached}",
+            flush=True,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--searches", nargs="+", choices=SEARCHES, default=list(SEARCHES))
     options = parser.parse_args()
     raw, seeds = data_folder(options.data), range(options.seeds)
-    random = f'{{ name = "random", trials = {RANDOM_TRIALS} }}'
-    for task in TASKS:
-        try:
-            targets = [measure(task, random, seed, raw, target=2).best for seed in seeds]
-        except UserError as error:
-            print(f"{task}: skipped. {str(error).splitlines()[0]}")
-            continue
-        print(f"{task}: the random search's best is {median(targets):.1%} (median)", flush=True)
-        for name, search in SEARCHES.items():
-            meters = [measure(task, search, seed, raw, targets[seed]) for seed in seeds]
-            gains = [max(1, 1 / m.spent()) if m.best >= m.target else 1 for m in meters]
-            reached = sum(meter.best >= meter.target for meter in meters)
-            each = " ".join(f"{gain:.1f}" for gain in gains)
-            print(
-                f"  {name:20}{median(gains):4.1f}× fewer steps ({each}); reached in {reached}",
-                flush=True,
-            )
+    with TemporaryDirectory() as scratch:
+        write_table(Path(scratch, "table.csv"))
+        for task in options.tasks:
+            try:
+                report(task, options.searches, seeds, raw, scratch)
+            except UserError as error:
+                print(f"{task}: skipped. {str(error).splitlines()[0]}")
 
 
 if __name__ == "__main__":

@@ -76,27 +76,23 @@ def test_a_built_in_keeps_its_name(install):
     assert 'aaa adds the algorithm "erm"' in registry.catalogue().problems[0]
 
 
-def test_a_users_plugin_keeps_its_name_when_a_later_built_in_takes_it(
-    install, tmp_path, monkeypatch
-):
-    monkeypatch.setitem(registry.RESERVED, "algorithm", "erm")
-    install("extra", name="irm")
+def test_a_users_plugin_keeps_its_name_when_a_later_built_in_takes_it(install):
+    install("extra", name="dann")
 
     listing = CliRunner().invoke(app, ["plugins"]).stdout
 
-    assert registry.load("algorithm", "irm").__name__ == "Method"
-    assert registry.load("algorithm", "oodbench-irm").__name__ == "IRM"
-    assert re.search(r"irm +extra +\(keeps its name; the built-in one is oodbench-irm", listing)
+    assert registry.load("algorithm", "dann").__name__ == "Method"
+    assert registry.load("algorithm", "oodbench-dann").__name__ == "DANN"
+    assert re.search(r"dann +extra +\(keeps its name; the built-in one is oodbench-dann", listing)
     assert registry.catalogue().problems == []
 
 
-def test_a_built_in_gets_its_name_back_from_a_file_that_drops_it(tmp_path, monkeypatch):
-    monkeypatch.setitem(registry.RESERVED, "algorithm", "erm")
-    for name, expected in (("irm", "Method"), ("mine", "IRM")):
+def test_a_built_in_gets_its_name_back_from_a_file_that_drops_it(tmp_path):
+    for name, expected in (("dann", "Method"), ("mine", "DANN")):
         (tmp_path / "mine.py").write_text(HOOK.format(name=name, arguments="") + METHOD)
         registry.add_file(tmp_path / "mine.py")
 
-        assert registry.load("algorithm", "irm").__name__ == expected
+        assert registry.load("algorithm", "dann").__name__ == expected
 
 
 def test_a_plugin_that_is_slow_to_load_is_named(tmp_path, monkeypatch, capsys):

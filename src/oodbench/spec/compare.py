@@ -45,8 +45,8 @@ class Compare(Settings):
                 hint = suggest(str(baseline), (str(v) for key in keys for v in contenders[key]))
                 raise UserError(f'compare.baseline: "{baseline}" is not a contender. {hint}')
             if len(found) > 1:
-                keys = " or ".join(f'"{key}"' for key, _ in found)
-                raise UserError(f"compare.baseline is ambiguous. Set compare.between to {keys}.")
+                either = " or ".join(f'"{key}"' for key, _ in found)
+                raise UserError(f"compare.baseline is ambiguous. Set compare.between to {either}.")
             [(between, baseline)] = found
         return self.model_copy(update={"between": between, "baseline": baseline})
 

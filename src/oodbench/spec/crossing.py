@@ -107,7 +107,8 @@ def _adjusted(resolver: Resolver, algorithm: Entry, part: str) -> Resolver:
 
 def _train(resolver: Resolver, protocol: Protocol, sources: Sequence[Entry]) -> Group:
     """Merge the entries' `train` tables, each over the last, and all over the protocol's."""
-    defaults, given = dict(protocol.train), {}
+    defaults = dict(protocol.train)
+    given: dict[str, Any] = {}
     if protocol.batch_per_domain:
         defaults["batch_size"] = protocol.batch_per_domain * resolver.situation.domains
     group: Group = {}

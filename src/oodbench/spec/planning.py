@@ -16,7 +16,7 @@ from oodbench.spec.crossing import Entry, Method, entries, methods
 from oodbench.spec.domains import HeldOut, held_out
 from oodbench.spec.entries import Group, Resolver, as_entry
 from oodbench.spec.exclusions import Exclusions
-from oodbench.spec.fields import beside
+from oodbench.spec.fields import Setting, beside
 from oodbench.spec.file import Spec, read_spec
 from oodbench.spec.ranges import Situation
 from oodbench.util.errors import UserError
@@ -144,7 +144,7 @@ class _Planner:
             for kind in ("optimizer", "algorithm"):
                 _build(kind, settings, f'{kind} "{cell.labels[kind]}"')
 
-    def _points(self, group: Group) -> Iterator[Group]:
+    def _points(self, group: Mapping[str, Setting]) -> Iterator[Group]:
         grids = {key: setting for key, setting in group.items() if setting.grid}
         self._admit(self.crossed + math.prod(len(s.values) for s in grids.values()))
         for values in itertools.product(*(setting.values for setting in grids.values())):
