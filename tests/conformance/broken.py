@@ -23,6 +23,7 @@ from oodbench.api import (
     Penalized,
     Phase,
     Protocol,
+    Risk,
     Rows,
     Split,
 )
@@ -49,7 +50,9 @@ class StateOutsideStateDict(Optimizer):
         opt, steps = Descent().build(net), itertools.count()
 
         def warm_up(*_):
-            opt.param_groups[0]["lr"] *= min(1, next(steps) / 5)
+            share = min(1, next(steps) / 5)
+            for parameter in net.parameters():
+                parameter.grad *= share
 
         opt.register_step_pre_hook(warm_up)
         return opt
@@ -100,7 +103,118 @@ class _Logged(Objective):
 
     def forward(self, net, batch):
         losses = self.task.losses(net(batch.x), batch.y)
-        return losses.mean() + self.weight * batch.env_means(losses).var().detach()
+        return losses.square().mean() + self.weight * batch.env_means(losses).var().detach()
+
+
+def algorithm_of(objective):
+    return lambda self, run, data: run.train("final", data, Phase(objective(run.task)))
+
+
+class _Smoothed(Objective):
+    def forward(self, net, batch):
+        outputs = net(batch.x)
+        return self.task.losses(outputs, batch.y).mean() + 0.01 * outputs.square().mean()
+
+
+class _Critic(_Smoothed):
+    def setup(self, net, width):
+        self.critic = nn.Linear(width, 1)
+
+
+class _CriticInAList(Objective):
+    def setup(self, net, width):
+        self.critics = [nn.Linear(width, 1)]
+
+    def forward(self, net, batch):
+        features, outputs = net.with_features(batch.x)
+        return self.task.losses(outputs, batch.y).mean() + self.critics[0](features).std() / 10
+
+
+class UnusedCritic(Algorithm):
+    fit = algorithm_of(_Critic)
+
+
+class HiddenCritic(Algorithm):
+    fit = algorithm_of(_CriticInAList)
+
+
+class LateCritic(Algorithm):
+    start: int = 1000
+    weight: float = 0.1
+
+    def fit(self, run, data):
+        method = self
+
+        class Late(_Critic):
+            def forward(self, net, batch):
+                features, outputs = net.with_features(batch.x)
+                late = method.weight * (batch.step >= method.start)
+                penalty = self.critic(features).square().mean()
+                return self.task.losses(outputs, batch.y).mean() + late * penalty
+
+        return run.train("final", data, Phase(Late(run.task)))
+
+
+class _ByHand(Objective):
+    def update(self, net, batch, step):
+        grads = step.grads(self.task.losses(net(batch.x), batch.y).mean())
+        for parameter, grad in zip(net.parameters(), grads, strict=True):
+            parameter.data -= 0.1 * grad
+
+
+class StepsByHand(Algorithm):
+    fit = algorithm_of(_ByHand)
+
+
+class OwnLoop(Algorithm):
+    def fit(self, run, data):
+        net, x = run.new_network(), data.inputs.read(data.index)
+        opt = torch.optim.Adam(net.parameters(), 0.02)
+        for _ in range(15):
+            opt.zero_grad()
+            run.task.losses(net(x), torch.from_numpy(data.targets)).mean().backward()
+            opt.step()
+        return net
+
+
+class _MeanOfMeans(Objective):
+    def forward(self, net, batch):
+        return batch.env_means(self.task.losses(net(batch.x), batch.y)).mean()
+
+
+class ErmInDisguise(Algorithm):
+    fit = algorithm_of(_MeanOfMeans)
+
+
+class _Scaled(Network):
+    def forward(self, x):
+        return super().forward(x) * self.scale
+
+
+class StateOutsideTheNetwork(Algorithm):
+    def fit(self, run, data):
+        net = run.train("final", data, Phase(Risk(run.task)))
+        scaled = _Scaled(net.features, net.head)
+        scaled.scale = 1 + run.predict(net, data).std().item() / 100
+        return scaled
+
+
+class _Consistent(Objective):
+    views, uses_unlabeled = 2, True
+
+    def forward(self, net, batch):
+        first, second = map(net, batch.views)
+        spread = (first - second).square().mean() + net(batch.unlabeled).square().mean() / 100
+        return self.task.losses(first, batch.y).mean() + spread
+
+
+class NeedsViewsAndUnlabeled(Algorithm):
+    fit = algorithm_of(_Consistent)
+
+
+class ForgetsTheBiases(Optimizer):
+    def build(self, net):
+        return torch.optim.Adam([p for p in net.parameters() if p.ndim > 1], lr=0.01)
 
 
 class CounterOutsideBuffers(Algorithm):

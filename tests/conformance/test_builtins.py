@@ -9,7 +9,7 @@ from images import miniatures as pictures
 from text import miniatures as texts
 
 from oodbench.plugin import registry
-from oodbench.testing import check, probes
+from oodbench.testing import check, exercises
 
 SMALL = {"image_size": 32}
 QUICK = {"solver_steps": 50}
@@ -57,7 +57,7 @@ def timm(raw):
 
 def transformers(raw):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(texts, "WORDS", [word for words in probes.WORDS for word in words])
+        patch.setattr(texts, "WORDS", [word for words in exercises.WORDS for word in words])
         return {"arch": str(texts.save_model(raw / "bert"))}
 
 

@@ -30,6 +30,13 @@ def install(monkeypatch):
         (broken.StateThatDoesNotLoad, "resumes exactly", "Weights only load failed"),
         (broken.OwnRate, "follows the schedule", "changes nothing"),
         (broken.DetachedPenalty, "each setting has an effect", "weight changes nothing"),
+        (broken.UnusedCritic, "trains every parameter", "_Critic.critic.weight"),
+        (broken.HiddenCritic, "trains every parameter", "critics[0].weight"),
+        (broken.ForgetsTheBiases, "trains every parameter", "net.head.bias"),
+        (broken.StepsByHand, "uses the study's optimizer", "the same weights"),
+        (broken.OwnLoop, "uses the study's optimizer", "the same weights"),
+        (broken.ErmInDisguise, "differs from ERM", "to rounding"),
+        (broken.StateOutsideTheNetwork, "exports what it scored", "predicts otherwise"),
         (broken.CounterOutsideBuffers, "resumes exactly", "buffers"),
         (broken.UnseededPenalty, "is deterministic", "one seed"),
         (broken.Untrained, "learns", "not learnt"),
@@ -54,7 +61,16 @@ def test_a_fault_fails_its_own_check_and_no_other(install, plugin, failing, reas
     assert reason in failures[failing]
 
 
-@pytest.mark.parametrize("plugin", [broken.Conditional, broken.Sound, broken.Discrete])
+@pytest.mark.parametrize(
+    "plugin",
+    [
+        broken.Conditional,
+        broken.Sound,
+        broken.Discrete,
+        broken.LateCritic,
+        broken.NeedsViewsAndUnlabeled,
+    ],
+)
 def test_a_sound_plugin_passes_everything(install, plugin):
     assert {finding.status for finding in check(install(plugin))} == {"pass"}
 
@@ -98,7 +114,7 @@ def test_the_command_fails_with_the_plugin(install):
 def test_the_command_says_which_settings_it_needs():
     result = CliRunner().invoke(app, ["check", "table", "--set", "path=rows.csv"])
 
-    assert "needs --set inputs=VALUE --set target=VALUE." in str(result.exception)
+    assert "needs --set target=VALUE." in str(result.exception)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from export.clinics import study_of
 from harness import run_spec
 from reports.studies import cli
 
+from oodbench.builtin.datasets.sem import SEM
 from oodbench.plugin import registry
 from oodbench.store import query
 from oodbench.store.database import writing
@@ -54,7 +55,10 @@ def test_a_sound_trial_replays_however_it_was_evaluated(tmp_path, override):
     assert "validation rows: accuracy" in export(tmp_path, study_of(tmp_path, override)).stderr
 
 
-def test_a_dataset_without_validation_rows_replays_its_test(tmp_path):
+def test_a_dataset_without_validation_rows_replays_its_test(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        SEM, "prepare", lambda *a, own=SEM.prepare: (s for s in own(*a) if s.role != "val")
+    )
     spec = 'search.name = "none"\n[[datasets]]\nname = "sem"\ntrain.steps = 3'
     [trial] = query(study := run_spec(tmp_path, spec), "FROM trials").trial_id
 

@@ -7,8 +7,8 @@ from oodbench.api import Network, UserError
 from oodbench.builtin.datasets.mnist.digits import ColoredDigits
 from oodbench.engine.trainer.averaging import Average, Swad
 from oodbench.store import query
-from oodbench.testing.probes import ProbeModel, probes
-from oodbench.testing.trials import Trial, sandbox
+from oodbench.testing.exercises import TinyModel, exercises
+from oodbench.testing.trials import ShortTrial, sandbox
 
 
 def scalar_network():
@@ -32,7 +32,7 @@ def swad_of(losses):
 
 
 def probe_trial(steps=24, **parts):
-    return Trial(next(probes()).workload(ProbeModel()), steps, parts)
+    return ShortTrial(exercises()[0].workload(TinyModel()), steps, parts)
 
 
 def test_the_moving_average_weighs_steps_geometrically_and_ignores_the_initial_weights():
@@ -117,7 +117,7 @@ def test_batch_norm_statistics_belong_to_the_averaged_weights(monkeypatch):
         features = nn.Sequential(nn.Linear(8, 4), nn.BatchNorm1d(4))
         return Network(features, nn.Linear(4, task.outputs))
 
-    monkeypatch.setattr(ProbeModel, "build", build)
+    monkeypatch.setattr(TinyModel, "build", build)
     trial = probe_trial(
         optimizer={"name": "adam", "lr": 0.1}, train={"average": "ema", "batch_size": "full"}
     )

@@ -30,7 +30,7 @@ _IMPLAUSIBLE = 1e-6
 class Note:
     """Something about the data that belongs beside its scores: a row of `notes`."""
 
-    kind: Refusal | Literal["few-rows", "unseen-classes"]
+    kind: str
     message: str
 
 
@@ -47,16 +47,13 @@ class DataChecks:
     """The checks of one dataset, for any of its seeds and held-out domains."""
 
     def __init__(self, dataset: "Dataset") -> None:
-        # A plugin may have a setting of its own by this name.
-        self._accepted = dataset.accept if isinstance(dataset.accept, tuple) else ()
-        self._has_sources = bool(dataset.sources())
-        self._keys = RowKeys()
+        self._dataset, self._keys = dataset, RowKeys()
 
     def notes(self, task: "Task", splits: Sequence[Split]) -> list[Note]:
         """Return what is mild, and raise `UserError` for the rest. Splits have their roles."""
         notes = []
         for found in self._findings(task, [split for split in splits if len(split.rows)]):
-            if isinstance(found, _Fault) and found.kind not in self._accepted:
+            if isinstance(found, _Fault) and not accepts(self._dataset, found.kind):
                 raise UserError(
                     f"{found.message}. {found.advice} If the data is meant to be so, "
                     f'add accept = ["{found.kind}"] to the dataset.'
@@ -70,11 +67,20 @@ class DataChecks:
         yield from _alike("training", train, seen)
         if test:
             yield from _alike("test", test, scored)
-            is_benchmark = self._has_sources or any(split.published for split in splits)
-            yield from _repeated(test, seen, scored, is_benchmark)
+            yield from _repeated(test, seen, scored, is_benchmark(self._dataset, splits))
             yield from _placeholders(task, train, test)
             yield from _unseen_classes(task, train, test)
         yield from _few_rows(_sizes(test, task.ood.pooled) | _sizes(val, task.val.pooled))
+
+
+def accepts(dataset: "Dataset", kind: Refusal) -> bool:
+    # A plugin may have a setting of its own by this name.
+    return isinstance(dataset.accept, tuple) and kind in dataset.accept
+
+
+def is_benchmark(dataset: "Dataset", splits: Sequence[Split]) -> bool:
+    """Tell whether the splits are published ones, which a user could not change."""
+    return bool(dataset.sources()) or any(split.published for split in splits)
 
 
 def _alike(role: str, splits: list[Split], keys: list[Keys]) -> Iterator[Note | _Fault]:
@@ -93,11 +99,11 @@ def _alike(role: str, splits: list[Split], keys: list[Keys]) -> Iterator[Note | 
 
 
 def _repeated(
-    test: list[Split], seen: list[Keys], scored: list[Keys], is_benchmark: bool
+    test: list[Split], seen: list[Keys], scored: list[Keys], excused: bool
 ) -> Iterator[Note | _Fault]:
     found = repeats(seen, scored)
     message = f"{found.count:,} of {found.rows:,} test rows ({_names(test)}) repeat training rows"
-    if found.are_many and not is_benchmark:
+    if found.are_many and not excused:
         yield _Fault("repeated-rows", message, "Its score would reward memory: remove the copies.")
     elif found.unexplained:
         yield Note("repeated-rows", message)

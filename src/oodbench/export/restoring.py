@@ -16,7 +16,7 @@ from oodbench.engine.trainer.rehearsal import Rehearsal
 from oodbench.engine.workload import Workload, load_workload, unencoded_splits
 from oodbench.export.trial import StoredTrial
 from oodbench.plugin import registry
-from oodbench.plugin.versions import is_edit, versions
+from oodbench.plugin.versions import edited
 from oodbench.spec import PluginSpec, TrialSpec
 from oodbench.store.journal import WEIGHTS
 from oodbench.util.errors import UserError, one_line
@@ -52,7 +52,8 @@ class Restored:
         legend: Mapping[str, Any],
     ) -> Self:
         """The algorithm is rehearsed, as it may have changed the network or made another."""
-        with explaining("The trial's network cannot be made again"), CPU.own_randomness():
+        failure = "The trial's network cannot be made again"
+        with explaining(failure, WrongModelError), CPU.own_randomness():
             net = Rehearsal(spec, workload).network()
             net.load_state_dict(weights)
         task = workload.task
@@ -84,8 +85,7 @@ def restore(trial: StoredTrial, raw: Path) -> Restored:
         if not _is_known(plugin):
             stand_in = PluginSpec(plugin.kind, {"name": _STAND_INS[plugin.kind]})
             spec = replace(spec, **{plugin.kind: stand_in})  # type: ignore[arg-type]
-    now = versions(spec.plugins).items()
-    if changed := [name for name, v in now if is_edit(trial.versions.get(name, v), v)]:
+    if changed := edited(trial.versions, spec.plugins):
         raise WrongModelError(
             f"{', '.join(changed)} has been edited since trial {trial.id} ran, and may now make "
             "another model. Put the code back as it was, or rerun the trial."
@@ -119,14 +119,14 @@ def advising(trial: StoredTrial) -> Iterator[None]:
 
 
 @contextmanager
-def explaining(failure: str) -> Iterator[None]:
+def explaining(failure: str, kind: type[UserError] = UserError) -> Iterator[None]:
     """Turn whatever a plugin or the tracer raises into one message."""
     try:
         yield
     except Exception as error:
         if isinstance(error, UserError) or is_disk_full(error):
             raise
-        raise UserError(f"{failure}: {type(error).__name__}: {one_line(error)}") from error
+        raise kind(f"{failure}: {type(error).__name__}: {one_line(error)}") from error
 
 
 def _is_known(plugin: PluginSpec) -> bool:

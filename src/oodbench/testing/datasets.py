@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from oodbench.analysis.labels import some
 from oodbench.api import Array, Dataset, Rows, Split, Task
+from oodbench.data.checks import accepts, is_benchmark
+from oodbench.data.repeats import Keys, RowKeys, repeats
 from oodbench.engine.workload import Workload, load_workload
 from oodbench.spec import TrialSpec
 from oodbench.testing.effects import check_effects
@@ -27,12 +30,13 @@ from oodbench.testing.findings import (
     judge,
 )
 from oodbench.testing.subject import Changes, Subject
-from oodbench.testing.trials import PROBE_MODEL, Trial, check_repeats, unrepeatable
+from oodbench.testing.trials import TINY_MODEL, ShortTrial, check_repeats, unrepeatable
 from oodbench.util.errors import UserError
 from oodbench.util.hashing import digest
 
 _FITTED, _UNSEEN, _SCORED = 1024, 512, 16  # rows
 _ENOUGH_UNSEEN = 100
+_SPLITS_IN_PAIRS = 32  # more are compared role against role
 
 
 def check_dataset(subject: Subject, raw: Path) -> Iterator[Finding]:
@@ -48,8 +52,8 @@ def check_dataset(subject: Subject, raw: Path) -> Iterator[Finding]:
     yield (form := judge(WELL_FORMED, lambda: _check_form(dataset, splits)))
     if form.status == "fail":
         return
-    yield judge(DISJOINT, lambda: _check_disjoint([s for s in splits if s.role != "extra"]))
-    trials: list[Trial] = []
+    yield judge(DISJOINT, lambda: _check_disjoint(dataset, splits))
+    trials: list[ShortTrial] = []
 
     def learn() -> Verdict:
         trial, unseen = _small_trial(subject, splits, raw)
@@ -104,40 +108,37 @@ def _misfits(task: Task, split: Split) -> Iterator[str]:
         yield f"labels from {targets.min()} to {targets.max()}, for {classes} classes"
 
 
-def _check_disjoint(splits: list[Split]) -> Verdict:
-    """Compare splits that differ in role or domain, by position and, for arrays, by content."""
-    contents = [_contents(split.rows) for split in splits]
-    problems = []
-    for (a, in_a), (b, in_b) in combinations(zip(splits, contents, strict=True), 2):
-        if (a.role, a.domain) == (b.role, b.domain):
-            continue
-        shared = _copies(in_a, in_b)
-        if a.rows.inputs.fingerprint == b.rows.inputs.fingerprint:
-            shared = len(np.intersect1d(a.rows.index, b.rows.index)) or shared
-        if shared:
-            problems.append(f'"{a.name}" ({a.role}) and "{b.name}" ({b.role}) share {shared} rows')
-    return ("fail", "\n".join(problems)) if problems else ("pass", "")
+def _check_disjoint(dataset: Dataset, splits: list[Split]) -> Verdict:
+    """Compare splits that differ in role or domain, by position and by content."""
+    splits = [split for split in splits if split.role != "extra" and len(split.rows)]
+    hashes = RowKeys().of([split.rows for split in splits])
+    sides: dict[tuple[str, str | None], list[tuple[Split, Keys]]] = {}
+    for split, keys in zip(splits, hashes, strict=True):
+        domain = split.domain if len(splits) <= _SPLITS_IN_PAIRS else None
+        sides.setdefault((split.role, domain), []).append((split, keys))
+    excused = is_benchmark(dataset, splits) or accepts(dataset, "repeated-rows")
+    problems, notes = [], []
+    for first, second in combinations(sides.values(), 2):
+        (a, in_a), (b, in_b) = (zip(*side, strict=True) for side in (first, second))
+        both = " and ".join(f'"{some(s.name for s in side)}" ({side[0].role})' for side in (a, b))
+        copies = repeats(in_a, in_b)
+        if shared := _shared_positions(a, b):
+            problems.append(f"{both} share {shared} rows")
+        elif copies.are_many:
+            (notes if excused else problems).append(f"{both} share {copies.count} rows")
+    return ("fail", "\n".join(problems)) if problems else ("pass", "\n".join(notes))
 
 
-def _contents(rows: Rows) -> Counter[int]:
-    if not isinstance(rows.inputs, Array):
-        return Counter()
-    values = rows.inputs.values.numpy()
-    return Counter(hash(values[position].tobytes()) for position in np.unique(rows.index))
+def _shared_positions(first: Sequence[Split], second: Sequence[Split]) -> int:
+    content = first[0].rows.inputs.fingerprint
+    ours, theirs = (
+        np.concatenate([[], *(s.rows.index for s in side if s.rows.inputs.fingerprint == content)])
+        for side in (first, second)
+    )
+    return len(np.intersect1d(ours, theirs))
 
 
-def _copies(first: Counter[int], second: Counter[int]) -> int:
-    """Count rows with a twin in the other split, if chance does not explain them.
-
-    Discrete inputs repeat by chance, but then as often within a split as between two.
-    """
-    small, large = sorted((first, second), key=Counter.total)
-    shared = sum(count for content, count in small.items() if content in large)
-    twins = sum(count for count in large.values() if count > 1) / max(large.total(), 1)
-    return shared if shared > (2 * twins + 0.02) * small.total() + 2 else 0
-
-
-def _small_trial(subject: Subject, splits: list[Split], raw: Path) -> tuple[Trial, Rows]:
+def _small_trial(subject: Subject, splits: list[Split], raw: Path) -> tuple[ShortTrial, Rows]:
     """Return a trial on a sample of every split, and training rows that it does not see."""
     dataset: Dataset = subject.build()
     protocol, domains = dataset.protocol(), dataset.domains()
@@ -145,7 +146,7 @@ def _small_trial(subject: Subject, splits: list[Split], raw: Path) -> tuple[Tria
     # A protocol's own model for images or text may be huge, and may need a download.
     x = _sample(next(split.rows for split in splits if len(split.rows)), None)
     generic = isinstance(x, list) or (isinstance(x, torch.Tensor) and x.ndim == 4)
-    model = PROBE_MODEL if generic else Subject.resolve("model", protocol.model).settings()
+    model = TINY_MODEL if generic else Subject.resolve("model", protocol.model).settings()
     parts = {"dataset": subject.settings(), "model": model}
     partners: dict[str, Any] = {"optimizer": {}, "algorithm": {}, "train": {}}
     whole = load_workload(TrialSpec.from_params(parts | partners, held_out=tuple(held_out)), raw)
@@ -154,22 +155,22 @@ def _small_trial(subject: Subject, splits: list[Split], raw: Path) -> tuple[Tria
     unseen = min(_UNSEEN, len(train) // 3)
     scored = (replace(s, rows=s.rows[rng.permutation(len(s.rows))[:_SCORED]]) for s in whole.splits)
     workload = Workload(whole.task, tuple(scored), train[unseen:][:_FITTED], whole.fingerprint)
-    return Trial(workload, 6, parts), train[:unseen]
+    return ShortTrial(workload, 6, parts), train[:unseen]
 
 
-def _check_learning(trial: Trial, unseen: Rows) -> Verdict:
+def _check_learning(trial: ShortTrial, unseen: Rows) -> Verdict:
     """A tiny model must generalise on arrays. On photographs or prose it need only fit."""
     task = trial.workload.task
     generalises = isinstance(unseen.inputs, Array) and len(unseen) >= _ENOUGH_UNSEEN
     for steps in (40, 400):
-        outcome = replace(trial, steps=steps).run()
+        trained = replace(trial, steps=steps).run()
         if generalises:
-            outputs = outcome.trainer.predict(outcome.final.net, unseen)
+            outputs = trained.trainer.predict(trained.final.net, unseen)
             if _beats_chance(task, outputs, unseen):
                 score = task.scores(outputs, unseen).mean()
                 return "pass", f"{task.metric} {score:.2f} on unseen rows, in {steps} steps"
             continue
-        first, *_, last = (c.metrics["train"]["loss"] for c in outcome.final.history.checkpoints)
+        first, *_, last = (c.metrics["train"]["loss"] for c in trained.final.history.checkpoints)
         if last < 0.95 * first:
             return "pass", f"the training loss fell from {first:.3g} to {last:.3g} in {steps} steps"
     if generalises:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from oodbench.plugin import registry
-from oodbench.search import RandomSearch, SearchSettings, count_points
+from oodbench.search import RandomSearch, Range, SearchSettings, count_points
 from oodbench.spec import Cell
 from oodbench.spec.entries import Resolver
 from oodbench.util.errors import UserError
@@ -50,3 +50,8 @@ class Subject:
         search = RandomSearch(space, seed=0)
         points = (search.ask() for _ in range(int(min(count, count_points(space))) if space else 0))
         return [{key.partition(".")[2]: value for key, value in p.items()} for p in points]
+
+    def mildest(self, steps: int) -> Changes:
+        """Return the low end of each range of real numbers, such as a penalty's weight."""
+        ranges = {k: r for k, r in self.cell.space(steps).items() if isinstance(r, Range)}
+        return {key.partition(".")[2]: r.low for key, r in ranges.items() if not r.integer}

@@ -1,44 +1,51 @@
 """Short trials on the real engine, whole or interrupted."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from unittest.mock import patch
 
+from torch import Tensor
+
+from oodbench.api import Rows
 from oodbench.engine.hardware import CPU
-from oodbench.engine.trainer.run import Finished, Trainer, Workspace
+from oodbench.engine.trainer.run import Finished, Workspace
 from oodbench.engine.workload import Workload, forget_workloads
 from oodbench.plugin import registry
 from oodbench.spec import TrialSpec
 from oodbench.store.records import Checkpoint, Event
+from oodbench.testing.exercises import TinyModel
 from oodbench.testing.findings import DETERMINISTIC, RESUMES, Finding, Verdict, judge
-from oodbench.testing.probes import ProbeModel
+from oodbench.testing.parameters import WatchedTrainer
 from oodbench.util.hashing import digest
 
-PROBE_MODEL = {"name": "check's probe"}
+TINY_MODEL = {"name": "check's own"}
 
 _PARTNERS = {
-    "dataset": {"name": "probe"},
-    "model": PROBE_MODEL,
+    "dataset": {"name": "exercise"},
+    "model": TINY_MODEL,
     "optimizer": {"name": "adam", "lr": 0.01},
     "algorithm": {"name": "erm"},
 }
-_CHECKPOINTS = 4
+_CHECKPOINTS = 3  # and one after the first step
 
 
 @contextmanager
 def sandbox() -> Iterator[None]:
-    """Lend the probe model a name, and stay on the CPU, where equal trials give equal bits."""
-    target = f"{ProbeModel.__module__}:{ProbeModel.__name__}"
-    entry = registry.Entry("model", PROBE_MODEL["name"], target, "oodbench")
+    """Lend the tiny model a name, and stay on the CPU, where equal trials give equal bits."""
+    target = f"{TinyModel.__module__}:{TinyModel.__name__}"
+    entry = registry.Entry("model", TINY_MODEL["name"], target, "oodbench")
     forget_workloads()
     try:
         with (
             patch.dict(registry.catalogue().entries["model"], {entry.name: entry}),
             patch("torch.cuda.is_available", return_value=False),
+            patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""),
         ):
             yield
     finally:
@@ -46,9 +53,13 @@ def sandbox() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    trainer: Trainer
+class Trained:
+    """What a short trial came to."""
+
+    trainer: WatchedTrainer
     final: Finished
+    rows: Rows
+    """The training rows."""
     checkpoints: int
     """Of all stages."""
 
@@ -59,30 +70,46 @@ class Outcome:
         weights = [value.float().numpy() for value in history.last.values()]
         return digest(weights, [str(checkpoint.scores) for checkpoint in history.checkpoints])
 
+    def outputs(self) -> Tensor:
+        return self.trainer.predict(self.final.net, self.rows)
+
 
 @dataclass(frozen=True)
-class Trial:
+class ShortTrial:
     workload: Workload
     steps: int
     parts: Mapping[str, Mapping[str, Any]]
-    """Settings by kind, and under "train". The rest are the probe model, Adam and ERM."""
+    """Settings by kind, and under "train". The rest are the tiny model, Adam and ERM."""
 
-    def run(self, stops: Sequence[int] = ()) -> Outcome:
-        """Train to the end, after one attempt that is cut short at each of `stops` checkpoints."""
+    @property
+    def spec(self) -> TrialSpec:
         train = {
             "steps": self.steps,
-            "batch_size": 32,
-            "eval_every": max(2, self.steps // _CHECKPOINTS),
+            "batch_size": 36,
+            "eval_every": max(2, -(-self.steps // _CHECKPOINTS)),
             "train_sample": 64,
         }
         params = {**_PARTNERS, **self.parts, "train": {**train, **self.parts.get("train", {})}}
+        unlabeled = any(split.role == "unlabeled" for split in self.workload.splits)
+        return TrialSpec.from_params(params, unlabeled=unlabeled)
+
+    @cached_property
+    def trained(self) -> Trained:
+        """Its first run, for checks that only look."""
+        return self.run()
+
+    def with_parts(self, **parts: Mapping[str, Any]) -> Self:
+        return replace(self, parts={**self.parts, **parts})
+
+    def run(self, stops: Sequence[int] = ()) -> Trained:
+        """Train to the end, after one attempt that is cut short at each of `stops` checkpoints."""
         with tempfile.TemporaryDirectory(prefix="oodbench-check-") as scratch:
 
-            def attempt(stop: int | None) -> Outcome:
+            def attempt(stop: int | None) -> Trained:
                 counter, every = _Counter(stop), 0.0 if stop else float("inf")
                 workspace = Workspace(Path(scratch), Path(scratch), counter, every)
-                trainer = Trainer(TrialSpec.from_params(params), self.workload, CPU, workspace)
-                return Outcome(trainer, trainer.fit().final, counter.count)
+                trainer = WatchedTrainer(self.spec, self.workload, CPU, workspace)
+                return Trained(trainer, trainer.fit().final, self.workload.train, counter.count)
 
             for stop in stops:
                 with suppress(_Interrupted):
@@ -90,13 +117,11 @@ class Trial:
             return attempt(None)
 
 
-def check_repeats(trial: Trial) -> Iterator[Finding]:
+def check_repeats(trial: ShortTrial) -> Iterator[Finding]:
     """Check that a trial gives the same bits when it is run again, and when it is interrupted."""
-    runs: list[Outcome] = []
 
     def twice() -> Verdict:
-        runs.extend([trial.run(), trial.run()])
-        if runs[0].identity == runs[1].identity:
+        if trial.trained.identity == trial.run().identity:
             return "pass", ""
         return "fail", (
             "two trials with one seed ended differently. Take randomness only from torch's own "
@@ -104,9 +129,9 @@ def check_repeats(trial: Trial) -> Iterator[Finding]:
         )
 
     def interrupted() -> Verdict:
-        count = runs[0].checkpoints
+        count = trial.trained.checkpoints
         stops = sorted({count // 3 + 1, 2 * count // 3 + 1, count})
-        if trial.run(stops).identity == runs[0].identity:
+        if trial.run(stops).identity == trial.trained.identity:
             return "pass", ""
         return "fail", (
             "an interrupted trial ended differently. All that lasts between steps must be in a "
