@@ -250,10 +250,12 @@ class Trainer:
         # Only plain ERM from a new network is known to be the same whichever method asks for it.
         plain = type(recipe.objective) is Risk and recipe.objective.task is self.task
         shared = plain and start is None and rows.inputs is self._data.inputs
+        in_order = train.batch_size == "full" and (np.diff(rows.env) >= 0).all()
+        drawn_by_env = train.balance and not in_order
         key = digest(
             [self._context, planned.position, train.model_dump(), repr(recipe.optimizer)],
             [recipe.rate, recipe.frozen, recipe.select_from],
-            [rows.index, rows.targets, rows.env if train.balance or not shared else None],
+            [rows.index, rows.targets, rows.env if drawn_by_env or not shared else None],
             None if shared else [algorithm.entry, self._workspace.code.get("algorithm")],
             start and [v.cpu().numpy() for v in start.state_dict().values()],
         )
