@@ -1,7 +1,7 @@
 """Scoring a restored model again, to prove that it is the one that its trial scored."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -60,8 +60,7 @@ def replay(trial: StoredTrial, restored: Restored, predict: Predict, whole: bool
     # An accelerator's fp32 kernels round otherwise than a CPU's.
     rounding = max(_ROUNDING[trial.precision], _ROUNDING["fp16"] * ("cpu" not in trial.device))
     scores = [
-        _held(task, pool, pool.outputs(outputs), [metric, LOSS], recorded[pool.name], rounding)
-        for pool in pools
+        _held(task, pool, outputs, [metric, LOSS], recorded[pool.name], rounding) for pool in pools
     ]
     rows = sum(len(split.rows) for split in splits.values())
     return Replay(rows, pools[0].splits[0].role, metric, fmean(scores))
@@ -70,12 +69,13 @@ def replay(trial: StoredTrial, restored: Restored, predict: Predict, whole: bool
 def _held(
     task: Task,
     pool: Pool,
-    outputs: Tensor,
+    by_split: Mapping[str, Tensor],
     metrics: Sequence[Metric],
     recorded: dict[str, float],
     rounding: float,
 ) -> float:
     """Hold each metric to its recorded value, and return the first."""
+    outputs = torch.cat([by_split[split.name] for split in pool.splits])
     found = [_measure(task, metric, outputs, pool.rows) for metric in metrics]
     for metric, now in zip(metrics, found, strict=True):
         then = recorded.get(metric.name, math.nan)
