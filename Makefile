@@ -4,7 +4,7 @@ BIN := .venv/bin
 CARRIED ?= annotated-types ConfigSpace dask dask-jobqueue distributed emcee locket more-itertools \
 	partd platformdirs pooch pycparser pydantic pynisher pytorch-optimizer smac tblib tomli-w \
 	typing-inspection zict
-CARRIED_COMPILED ?= cffi cryptography duckdb pydantic-core tornado
+CARRIED_COMPILED ?= cffi cryptography duckdb pi-heif pydantic-core python-calamine tornado
 GPU_PYTHON ?= 3.12
 GPU_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_17_x86_64 manylinux2014_x86_64
 

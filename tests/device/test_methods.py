@@ -2,7 +2,7 @@
 
 import pytest
 from device.steps import assert_within, metered
-from device.trials import assert_resumed, finished, interrupted, registered
+from device.trials import DIGITS, assert_resumed, finished, interrupted, registered
 
 from oodbench.plugin import registry
 
@@ -12,12 +12,14 @@ OPERATORS = {"erm": 60, "irm": 130, "sgd": 60, "adam": 60}
 # These take second derivatives, train four more networks, or solve a problem within each step.
 OPERATORS |= {"iga": 450, "adrmx": 350, "transfer": 500, "trm": 750}
 USUAL = 300
+# Methods that do not apply to an MLP.
+DATASETS = {"mixstyle": DIGITS | {"model": {"name": "convnet", "width": 8}}}
 METHODS = [(kind, name) for kind in ("algorithm", "optimizer") for name in registered(kind)]
 
 
 def run_within_budget(device, folder, kind, name, precision):
     with metered(device) as steps:
-        outcome = finished(folder, precision=precision, **{kind: name})
+        outcome = finished(folder, DATASETS.get(name, DIGITS), precision=precision, **{kind: name})
     assert outcome.result.precision == precision
     assert_within(steps, OPERATORS.get(name, USUAL), UPLOADS)
     return outcome
@@ -25,11 +27,12 @@ def run_within_budget(device, folder, kind, name, precision):
 
 @pytest.mark.parametrize(("kind", "name"), METHODS)
 def test_a_method_trains_and_resumes_in_bf16(device, tmp_path, kind, name):
+    dataset = DATASETS.get(name, DIGITS)
     expected = run_within_budget(device, tmp_path / "whole", kind, name, "bf16")
 
-    interrupted(tmp_path, precision="bf16", **{kind: name})
+    interrupted(tmp_path, dataset, precision="bf16", **{kind: name})
 
-    assert_resumed(device, finished(tmp_path, precision="bf16", **{kind: name}), expected)
+    assert_resumed(device, finished(tmp_path, dataset, precision="bf16", **{kind: name}), expected)
 
 
 @pytest.mark.parametrize(("kind", "name"), METHODS)
