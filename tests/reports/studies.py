@@ -47,6 +47,7 @@ def build(folder, trials, size=1000, published=None, facts=None, **cell_fields):
         )
         params = {kind: {"name": labels[kind]} for kind in ("dataset", "model", "algorithm")}
         params["optimizer"] = {"name": labels["optimizer"], "lr": given["lr"], "eps": None}
+        params["algorithm"] |= given.get("algorithm_settings", {})
         rows.append(
             cell
             | {"trial_id": f"t{i}", "number": numbers[search], "params": json.dumps(params)}

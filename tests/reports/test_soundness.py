@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from reports.studies import OPTIMIZERS, build, cli, rows_of, sound_trials, trial
+from reports.studies import LR, OPTIMIZERS, build, cli, rows_of, sound_trials, trial
 
 from oodbench.analysis.soundness import search
 from oodbench.report.view import Options, View
@@ -119,6 +119,16 @@ def test_a_search_that_moved_past_its_range_is_judged_where_it_got_to(tmp_path):
     trials = changed(lambda t, n: {"lr": 0.0} if n == 3 else {})  # a default off the scale
 
     assert not failed(build(tmp_path, trials, space=json.dumps({"optimizer.lr": span})))
+
+
+def test_a_range_that_ends_at_a_share_of_the_steps_cannot_be_widened(tmp_path):
+    trials, _ = FLAWS["range-edge"]
+    trials = [one | {"algorithm_settings": {"anneal": one["lr"]}} for one in trials]
+    space = json.dumps({"algorithm.anneal": LR["optimizer.lr"]})
+    definition = json.dumps({"algorithm.anneal": {"high": "0.5 of steps"}})
+
+    assert list(failed(build(tmp_path / "open", trials, space=space))) == ["range-edge"]
+    assert not failed(build(tmp_path / "closed", trials, space=space, definition=definition))
 
 
 def test_a_cell_with_nothing_to_search_is_not_short_of_budget(tmp_path):

@@ -67,8 +67,10 @@ def range_edge(evidence: Evidence) -> Judgement:
         best, trials = place.index.isin(winners[cell]), points.loc[values.index]
         for end, side in (("low", -1), ("high", 1)):
             at_edge = np.isfinite(place) & (side * (place - 0.5) >= 0.5 - EDGE)
-            # Validation prefers the weakest penalty, and below that lies ERM.
-            closed = end == "low" and key.startswith("algorithm.")
+            # Validation prefers the weakest and the latest penalty, and beyond those lies ERM.
+            written = evidence.results.cells.definition[cell].get(key) or {}
+            of_steps = isinstance(written.get(end), str)  # such as "0.5 of steps"
+            closed = key.startswith("algorithm.") and (end == "low" or of_steps)
             closed |= _is_limit(span, end, values.dtype.kind == "i")
             if closed or at_edge[best].mean() < 0.5:
                 continue
