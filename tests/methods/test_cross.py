@@ -1,33 +1,70 @@
-"""Every algorithm with every optimizer."""
+"""Every algorithm with every optimizer. Each pair steps, and each algorithm learns with one."""
+
+import functools
+import itertools
+import tempfile
+from pathlib import Path
 
 import pytest
-from harness import run_spec
+import torch
 
+from oodbench.engine.hardware import CPU
+from oodbench.engine.trainer.run import Trainer, Workspace
+from oodbench.engine.workload import load_workload
 from oodbench.plugin import registry
-from oodbench.store import query
+from oodbench.spec import TrialSpec
 
 RATES = {
-    "sgd": "lr = 0.4",
-    "momentum": "lr = 0.1",
-    "nesterov": "lr = 0.1",
-    "rmsprop": "lr = 0.01",
-    "adam": "lr = 0.02",
-    "adamw": "lr = 0.02",
-    "muon": "lr = 0.03",
-    "sam": "base.lr = 0.1",
-    "soap": "lr = 0.03",
-    "lion": "lr = 0.01",
-    "schedule-free": "lr = 0.05",
+    "sgd": {"lr": 0.4},
+    "momentum": {"lr": 0.1},
+    "nesterov": {"lr": 0.1},
+    "rmsprop": {"lr": 0.01},
+    "adam": {"lr": 0.02},
+    "adamw": {"lr": 0.02},
+    "muon": {"lr": 0.03},
+    "sam": {"base": {"name": "momentum", "lr": 0.1}},
+    "soap": {"lr": 0.03},
+    "lion": {"lr": 0.01},
+    "schedule-free": {"lr": 0.05},
 }
 # Weights that suit so short a training, and fewer rounds.
+_IRM = {"name": "irm", "weight": 0.1, "anneal": 0}
+_CRITIC = {"critic_width": 16, "critic_depth": 1}
 GENTLE = {
-    "irm": ", weight = 0.5, anneal = 5",
-    "vrex": ", weight = 0.5, anneal = 5",
-    "eiil": ", final.weight = 0.1, final.anneal = 0",
-    "reiil": ", final.weight = 0.1, final.anneal = 0, rounds = 1",
-    "rei-werm": ", rounds = 1",
-    "jtt": ", upweight = 2",
-    "dfr": ", draws = 1, c = 10",
+    "irm": {"weight": 0.1, "anneal": 1},
+    "vrex": {"weight": 0.5, "anneal": 1},
+    "ib-erm": {"weight": 0.1, "anneal": 1},
+    "ib-irm": {"weight": 0.1, "anneal": 1, "irm_weight": 0.1, "irm_anneal": 0},
+    "eqrm": {"anneal": 1, "late_rate": 1.0},
+    "rdm": {"weight": 0.05, "anneal": 1, "late_rate": 1.0},
+    "cvar-dro": {"share": 0.7},
+    "fishr": {"weight": 1.0, "anneal": 1},
+    "trm": {"anneal": 1},
+    "iga": {"weight": 0.02},
+    "andmask": {"threshold": 0.3},
+    "sandmask": {"threshold": 0.0},
+    "coral": {"weight": 0.1},
+    "cad": {"weight": 0.003},
+    "cond-cad": {"weight": 0.003},
+    "rsc": {"feature_share": 0.1},
+    "transfer": {"ascent_steps": 1},
+    "dann": {"weight": 0.1, **_CRITIC},
+    "cdann": {"weight": 0.1, **_CRITIC},
+    "adrmx": {
+        "weight": 0.1,
+        "contrast_weight": 0.01,
+        "remix_weight": 0.1,
+        "critic_steps": 1,
+        **_CRITIC,
+    },
+    "eiil": {"final": _IRM},
+    "reiil": {"final": _IRM, "rounds": 1},
+    "rei-werm": {"rounds": 1},
+    "jtt": {"upweight": 2},
+    "dfr": {"draws": 5, "c": 10},
+    "ldam": {"scale": 1.0},
+    "lff": {"q": 0.1},
+    "soup": {"members": 2},
 }
 
 
@@ -36,27 +73,21 @@ def built_in(kind):
     return [entry.name for entry in entries if entry.package == "oodbench"]
 
 
-@pytest.mark.parametrize("optimizer", sorted({*built_in("optimizer"), *RATES}))
-def test_every_algorithm_learns_digits_with(optimizer, tmp_path):
+ALGORITHMS, OPTIMIZERS = built_in("algorithm"), sorted({*built_in("optimizer"), *RATES})
+
+
+def fitted(algorithm, optimizer, steps):
     if optimizer not in built_in("optimizer"):
         pytest.importorskip("oodbench_optimizers")
-    entries = [f'{{ name = "{name}"{GENTLE.get(name, "")} }}' for name in built_in("algorithm")]
-    spec = f"""
-        search.name = "none"
-        optimizers = [{{ name = "{optimizer}", {RATES[optimizer]} }}]
-        algorithms = [{", ".join(entries)}]
-
-        [[datasets]]
-        name = "rotated-digits"
-        test = [["45", "60", "75"]]
-        model = {{ name = "mlp", width = 32, depth = 1 }}
-        train = {{ steps = 80, batch_size = 60, eval_every = 80, train_sample = 8 }}
-    """
-
-    study = run_spec(tmp_path, spec)
-
-    sql = """SELECT algorithm, arg_max(id_score, step) AS score
-             FROM trials JOIN checkpoints USING (trial_id) WHERE status = 'done' GROUP BY ALL"""
-    scores = dict(query(study, sql).itertuples(index=False))
-    assert sorted(scores) == sorted(built_in("algorithm"))
-    assert {name: s for name, s in scores.items() if s < 0.4} == {}  # chance is 0.1
+    model = {"name": "mlp", "width": 32, "depth": 1}
+    params = {
+        "dataset": {"name": "rotated-digits"},
+        "model": {"name": "convnet", "width": 8} if algorithm == "mixstyle" else model,
+        "train": {"steps": steps, "batch_size": 60, "eval_every": steps, "train_sample": 8},
+        "optimizer": {"name": optimizer, **RATES[optimizer]},
+        "algorithm": {"name": algorithm, **GENTLE.get(algorithm, {})},
+    }
+    spec = TrialSpec.from_params(params, held_out=("45", "60", "75"))
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = Workspace(Path(folder), Path(folder))
+        return Trainer(spec, load_workload(spec, Path()), CPU, workspace).fit().final

@@ -33,7 +33,8 @@ def batch_at(step, task):
     env = torch.arange(ROWS) // (ROWS // ENVS)
     x = 2 * wave(ROWS, *task.shape, phase=step) + env.view(-1, *[1] * len(task.shape)) / 2
     y = (torch.arange(ROWS) ** 2 // 4 + step) % 3
-    return Batch(x, y if task.classes else y.float(), env, torch.arange(ENVS), step)
+    y = y % task.classes if task.classes else y.float()
+    return Batch(x, y, env, torch.arange(ENVS), step)
 
 
 def fill(net, objective):

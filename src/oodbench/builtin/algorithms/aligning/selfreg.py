@@ -35,7 +35,7 @@ class _SelfContrast(Configured[SelfReg]):
     def forward(self, net: Network, batch: Batch) -> Tensor:
         out = Outputs.of(self.task, net, batch)
         share = batch.rng().beta(0.5, 0.5)
-        partners = _classmates(batch), _classmates(batch)
+        partners = classmates(batch), classmates(batch)
 
         def distance(own: Tensor, theirs: Tensor) -> Tensor:
             """To one classmate, and to a blend of it with another."""
@@ -53,7 +53,7 @@ def _normalised(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(inputs, outputs, bias=False), norm]
 
 
-def _classmates(batch: Batch) -> Tensor:
+def classmates(batch: Batch) -> Tensor:
     """Return a random permutation of the rows that keeps each within its class."""
     keys = batch.y * len(batch) + batch.send(torch.randperm(len(batch)))
     return keys.argsort()[batch.y.argsort(stable=True).argsort()]

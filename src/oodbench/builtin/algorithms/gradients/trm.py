@@ -65,7 +65,7 @@ class _TransferRisk(Configured[TRM]):
         if batch.step < self.method.anneal:
             return risk
         inputs, shares = F.pad(out.features, (0, 1), value=1), batch.shares
-        fit = _Fit(lambda z: self.task.losses(z, batch.y), inputs.detach(), shares, batch.env)
+        fit = ProbeFit(lambda z: self.task.losses(z, batch.y), inputs.detach(), shares, batch.env)
         probes = self.probes[batch.env_ids]
         probes = fit.descend(probes, _PROBE_RATE if self.task.classes else fit.stable_rate(probes))
         self.probes.index_copy_(0, batch.env_ids, probes)
@@ -91,7 +91,7 @@ class _TransferRisk(Configured[TRM]):
         return weighted
 
 
-class _Fit:
+class ProbeFit:
     """Each probe's risk on its own environment's rows, with the features held still."""
 
     def __init__(
