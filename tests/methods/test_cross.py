@@ -1,8 +1,8 @@
 """Every algorithm with every optimizer. Each pair steps, and each algorithm learns with one."""
 
-import functools
 import itertools
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -20,7 +20,7 @@ RATES = {
     "nesterov": {"lr": 0.1},
     "rmsprop": {"lr": 0.01},
     "adam": {"lr": 0.02},
-    "adamw": {"lr": 0.02},
+    "adamw": {"lr": 0.02, "weight_decay": 0.01},
     "muon": {"lr": 0.03},
     "sam": {"base": {"name": "momentum", "lr": 0.1}},
     "soap": {"lr": 0.03},
@@ -66,6 +66,7 @@ GENTLE = {
     "lff": {"q": 0.1},
     "soup": {"members": 2},
 }
+WEAKER = {}
 
 
 def built_in(kind):
@@ -91,3 +92,22 @@ def fitted(algorithm, optimizer, steps):
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder), Path(folder))
         return Trainer(spec, load_workload(spec, Path()), CPU, workspace).fit().final
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_an_algorithm_learns_digits_with_one_optimizer(algorithm):
+    optimizer = OPTIMIZERS[zlib.crc32(algorithm.encode()) % len(OPTIMIZERS)]
+
+    [*_, last] = fitted(algorithm, optimizer, steps=80).history.checkpoints
+
+    # ERM reaches 0.82 to 0.92, by optimizer.
+    assert last.scores.val_score >= WEAKER.get(algorithm, 0.75), optimizer
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_an_algorithm_ends_elsewhere_under_each_optimizer(algorithm):
+    ends = [fitted(algorithm, optimizer, steps=4).net for optimizer in OPTIMIZERS]
+
+    weights = [torch.nn.utils.parameters_to_vector(net.parameters()) for net in ends]
+    assert torch.stack(weights).isfinite().all()
+    assert not any(torch.equal(*pair) for pair in itertools.combinations(weights, 2))
