@@ -4,7 +4,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -135,6 +135,8 @@ class _Repeating(_Inferring):
 
 class EIIL(_Inferring):
     """Infer two environments from an ERM model, and train on them (Creager et al., 2021)."""
+
+    adjusts: ClassVar = IRM.adjusts
 
     final: Algorithm = IRM()
     """The algorithm that trains afresh on the inferred environments."""

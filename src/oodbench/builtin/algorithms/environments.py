@@ -1,1 +1,0 @@
-from oodbench.builtin.algorithms.inference.environments import *  # noqa: F403

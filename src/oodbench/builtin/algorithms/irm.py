@@ -1,1 +1,0 @@
-from oodbench.builtin.algorithms.risks.irm import IRM as IRM

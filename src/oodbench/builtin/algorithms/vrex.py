@@ -1,1 +1,0 @@
-from oodbench.builtin.algorithms.risks.vrex import VREx as VREx
