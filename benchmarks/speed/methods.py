@@ -111,7 +111,9 @@ def compare(name, case):
     times = []
     while batches := list(itertools.islice(stream, steps)):
         by_domain = [[(env.x, env.y) for env in batch.by_env()] for batch in batches]
-        times.append((milliseconds(theirs.update, by_domain), milliseconds(ours.stage.step, batches)))
+        times.append(
+            (milliseconds(theirs.update, by_domain), milliseconds(ours.stage.step, batches))
+        )
     return np.min(times[1:], axis=0)
 
 

@@ -16,6 +16,7 @@ from oodbench.api import (
     Run,
     Search,
     Step,
+    Under,
 )
 from oodbench.builtin.algorithms.shared import Configured
 
@@ -25,7 +26,12 @@ class IGA(Algorithm):
 
     adjusts: ClassVar = Penalized.adjusts
 
-    weight: Annotated[NonNegativeFloat, Search(10, 1e5, log=True)] = 1000.0
+    # At DomainBed's weights a network that trains from scratch stays at chance.
+    weight: Annotated[
+        NonNegativeFloat,
+        Search(1e-3, 1, log=True),
+        Under("domainbed", search=Search(10, 1e5, log=True), default=1000.0),
+    ] = 0.03
     """λ, the penalty's weight."""
 
     def fit(self, run: Run, data: Rows) -> Network:

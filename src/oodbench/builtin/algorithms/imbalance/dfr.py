@@ -1,3 +1,4 @@
+import warnings
 from typing import Annotated
 
 import numpy as np
@@ -6,7 +7,18 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 from torch import nn
 
-from oodbench.api import Algorithm, Network, Phase, Risk, Rows, Run, Search, Task, UserError
+from oodbench.api import (
+    Algorithm,
+    InapplicableError,
+    Network,
+    Phase,
+    Risk,
+    Rows,
+    Run,
+    Search,
+    Task,
+    UserError,
+)
 
 _STATISTICS_ROWS = 10_000
 _NEVER = -30.0  # the logit of a class that has no examples
@@ -27,7 +39,7 @@ class DFR(Algorithm):
 
     def check(self, task: Task) -> None:
         if task.classes is None:
-            raise UserError(
+            raise InapplicableError(
                 '"dfr" balances groups of environment and class, and this is a regression. '
                 '"groupdro" reweights the environments of a regression.'
             )
@@ -75,7 +87,9 @@ class DFR(Algorithm):
             subset = balanced_subset(held, rng)
             x, y = features[subset], held.targets[subset]
             for label in fitted:
-                model.fit(x, y == label)
+                # From 1.10 on, scikit-learn announces that 1.12 drops `C` and this solver.
+                with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                    model.fit(x, y == label)
                 weight[label] += model.coef_[0] / self.draws
                 bias[label] += np.sum(model.intercept_) / self.draws
         weight /= scaler.scale_

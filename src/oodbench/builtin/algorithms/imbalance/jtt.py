@@ -7,6 +7,7 @@ from torch import Tensor
 from oodbench.api import (
     Algorithm,
     Batch,
+    InapplicableError,
     Network,
     Objective,
     Phase,
@@ -15,7 +16,6 @@ from oodbench.api import (
     Run,
     Search,
     Task,
-    UserError,
 )
 
 
@@ -32,7 +32,7 @@ class JTT(Algorithm):
 
     def check(self, task: Task) -> None:
         if task.classes is None:
-            raise UserError(
+            raise InapplicableError(
                 '"jtt" repeats misclassified examples, so it needs classes, and this is a '
                 'regression. "rei-werm" reweights a regression without environment labels.'
             )

@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from oodbench.api import Batch, Network, Objective, Phase, Rows, Run, Search, Task
-from oodbench.builtin.algorithms.imbalance.groups import ForClasses
+from oodbench.builtin.algorithms.shared import ForClasses
 
 
 class LfF(ForClasses):

@@ -9,11 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from oodbench.api import Batch, Network, Objective, Phase, Rows, Run, Search, Task
-from oodbench.builtin.algorithms.imbalance.groups import (
-    ForClasses,
-    class_logits,
-    require_imbalance,
-)
+from oodbench.builtin.algorithms.imbalance.groups import require_imbalance
+from oodbench.builtin.algorithms.shared import ForClasses, class_logits
 
 
 class Focal(ForClasses):
