@@ -1,6 +1,6 @@
 """Time a step of each method against DomainBed's `update`, on the ConvNet and on a small MLP.
 
-    python benchmarks/speed/methods.py --domainbed CHECKOUT [--model mlp] [NAME ...]
+    python benchmarks/speed/methods.py --domainbed CHECKOUT [--model mlp] [--rows 64] [NAME ...]
 
 Both train the same architecture by Adam on the same batches, past any warm-up, on one CPU thread.
 They take turns, and each one's figure is the least CPU time that a round of its steps took.
@@ -14,7 +14,7 @@ import itertools
 import statistics
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +121,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--domainbed", type=Path, required=True)
     parser.add_argument("--model", choices=CASES, action="append")
+    parser.add_argument("--rows", type=int, help="of each domain, in a batch")
     parser.add_argument("names", nargs="*", default=NAMES)
     arguments = parser.parse_args()
     sys.path.insert(0, str(arguments.domainbed))
@@ -133,11 +134,11 @@ def main():
     torch.set_num_threads(1)
     for model in arguments.model or CASES:
         print(f"{model:14} {'DomainBed':>10} {'oodbench':>10}  (ms a step)")
-        ratios = {}
+        ratios, case = {}, replace(CASES[model], rows=arguments.rows or CASES[model].rows)
         for name in arguments.names:
             if (name == "fishr" and not backpack) or (name, model) == ("arm", "mlp"):
                 continue  # its ARM takes only images
-            theirs, ours = compare(name, CASES[model])
+            theirs, ours = compare(name, case)
             ratios[name] = theirs / ours
             print(f"{name:14} {theirs:10.2f} {ours:10.2f} {ratios[name]:6.2f}×", flush=True)
         mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from oodbench.api import Batch, Network, Outputs, Phase, Rows, Run
+from oodbench.api import Batch, InapplicableError, Network, Outputs, Phase, Rows, Run
 from oodbench.builtin.algorithms.shared import Configured, ForClasses
 
 _WIDEST = 2048
@@ -16,6 +16,8 @@ class SelfReg(ForClasses):
     """The weight of the features' distance, where that of the logits is 1."""
 
     def fit(self, run: Run, data: Rows) -> Network:
+        if run.settings.batch_size == 1:
+            raise InapplicableError("it pairs the rows of a batch, and train.batch_size is 1.")
         return run.train("final", data, Phase(_SelfContrast(run.task, self)))
 
 
