@@ -214,6 +214,17 @@ class Halving(Optimizer):
         return opt
 
 
+class Damped(Optimizer):
+    def build(self, net):
+        opt = torch.optim.SGD(net.parameters(), 0.2)
+        opt.register_step_pre_hook(lambda *_: (g := opt.param_groups[0]).update(lr=g["lr"] / 2))
+        return opt
+
+
+def test_a_factor_that_a_hook_applies_before_each_step_does_not_compound():
+    torch.testing.assert_close(trained(Risk(TASK), Damped()), trained(Risk(TASK)))
+
+
 def test_a_scheduler_inside_an_optimizer_is_refused():
     with pytest.raises(UserError, match=r"scheduler.*train\.schedule"):
         make_stepper(Risk(TASK), Scheduled())

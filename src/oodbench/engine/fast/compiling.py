@@ -33,6 +33,7 @@ class CompiledLoss:
         if self._graphs:
             torch.compiler.cudagraph_mark_step_begin()
         step: Any = self._step.fill_(batch.step)  # as a number, each step would compile anew
+        self._objective.logged.clear()  # or its keys would decide which graph runs
         loss = compiled(_loss, self._graphs)(self._objective, self._net, replace(batch, step=step))
         return loss.clone()
 

@@ -24,15 +24,21 @@ def place(net: Network, hardware: Hardware) -> Network:
             module.to(memory_format=torch.channels_last)
     if not hardware.is_gpu and hardware.precision == "fp32":
         use_cpu_kernels(net)
-    if not isinstance(net.features.forward, FeaturePass):
-        net.features.forward = FeaturePass(net.features, hardware)
+    if not _pass_of(net.features):
+        # A method: the compiler knows a callable object by its identity, new in each trial.
+        net.features.forward = FeaturePass(net.features, hardware).forward
     return net
 
 
 def feature_passes(*owners: nn.Module) -> list["FeaturePass"]:
     """Return those of every placed network inside these modules."""
-    found = (module.forward for owner in owners for module in owner.modules())
-    return [one for one in dict.fromkeys(found) if isinstance(one, FeaturePass)]
+    found = (_pass_of(module) for owner in owners for module in owner.modules())
+    return [one for one in dict.fromkeys(found) if one]
+
+
+def _pass_of(module: nn.Module) -> "FeaturePass | None":
+    owner = getattr(module.forward, "__self__", None)
+    return owner if isinstance(owner, FeaturePass) else None
 
 
 def has_convolutions(net: nn.Module) -> bool:
@@ -76,7 +82,7 @@ class FeaturePass:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _features=weakref.ref(state["_features"]))
 
-    def __call__(self, x: Any, *others: Any, **named: Any) -> Tensor:
+    def forward(self, x: Any, *others: Any, **named: Any) -> Tensor:
         special = (self.compiled or self.recompute_rows) and torch.is_grad_enabled()
         # A tap must see each batch whole and once.
         if not special or self._is_hooked():

@@ -1,6 +1,7 @@
 """The study's optimizer at work on some modules: their rates, the schedule, L2 and clipping."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,6 +45,9 @@ class Optimizing:
                 part for group in self.opt.param_groups for part in self._by_rate(group)
             ]
         self._rates = [group["lr"] for group in self.opt.param_groups]
+        self._used: list[float] = []
+        if self.opt._optimizer_step_pre_hooks:  # what those do to a rate is for one step only
+            self.opt.register_step_pre_hook(partial(_note_rates, self._used))
         self._direct = DirectStep(self.opt)
 
     def step(self, factor: float, divisor: float, first: Backward, again: Backward) -> None:
@@ -51,6 +55,7 @@ class Optimizing:
         groups = self.opt.param_groups
         for group, rate in zip(groups, self._rates, strict=True):
             group["lr"] = rate * factor
+        _note_rates(self._used, self.opt)
         if self.plugin.needs_closure:
             calls = [first]
 
@@ -63,8 +68,8 @@ class Optimizing:
             self._regularised(first, divisor)
             self._scale.step(self.opt, self._direct)
         for position, group in enumerate(groups):  # an optimizer may set a rate of its own
-            if factor and group["lr"] != self._rates[position] * factor:
-                self._rates[position] = group["lr"] / factor
+            if (used := self._used[position]) and group["lr"] != used:
+                self._rates[position] *= group["lr"] / used
 
     def clear(self) -> None:
         for parameter in self.parameters:
@@ -97,6 +102,10 @@ class Optimizing:
             group | {"params": parameters, "lr": group["lr"] * multiple}
             for multiple, parameters in members.items()
         ]
+
+
+def _note_rates(rates: list[float], opt: torch.optim.Optimizer, *_: Any) -> None:
+    rates[:] = [group["lr"] for group in opt.param_groups]
 
 
 @torch.no_grad()
