@@ -31,14 +31,14 @@ search.name = "none"  # default settings; "smac" tunes each algorithm with equal
 optimizers = [{ name = "adam" }]
 """
 _RIVALS = """\
-algorithms = [{ name = "erm" }, { name = "groupdro" }, { name = "coral" }]  # oodbench plugins
+algorithms = [{ name = "erm" }, { name = "groupdro" }, { name = "vrex" }]  # oodbench plugins
 
 [compare]
 between = "algorithm"
 baseline = "erm"
 """
 _ALONE = """\
-algorithms = [{ name = "erm" }, { name = "mixup" }]  # oodbench plugins
+algorithms = [{ name = "erm" }]  # most others need two training domains: oodbench plugins
 """
 
 

@@ -35,7 +35,7 @@ def as_text(column: pd.Series, path: Path) -> pd.Series:
             f'{path}: column "{column.name}" holds lists, records or bytes. '
             "Give each value a column, and each image a path."
         )
-    return column.astype(TEXT).fillna("")
+    return column if column.dtype == TEXT and not column.hasnans else column.astype(TEXT).fillna("")
 
 
 def is_missing(cells: pd.Series) -> NDArray[np.bool_]:
@@ -63,6 +63,8 @@ def to_numbers(
         if thousands:
             _refuse_thousands_points(cells, path, column.attrs)
         numbers = _parse(cells, path, thousands)
+    if np.isfinite(numbers).all():
+        return numbers
     bad = column[~np.isfinite(numbers)]
     if allow_missing:
         bad = bad[~is_missing(as_text(bad, path))]

@@ -126,7 +126,9 @@ def guess_kind(sample: Sheets, name: str, table: TableSettings) -> Kind:
     if name in listed(table.categories) or cells.empty:
         return "category"
     numeric = looks_numeric(cells)
-    if not numeric.all() and cells.str.lower().isin(TRUTH).all():
+    if numeric.all():
+        return "number"
+    if cells.str.lower().isin(TRUTH).all():
         return "boolean"
     if cells.str.fullmatch(DATE).mean() > 0.5:
         return "date"

@@ -106,7 +106,9 @@ def _contents(table: TableSettings, stamps: object) -> Contents:
 
     family = read_entities(sheets, table.entity) if table.entity else None
     if family is not None:
-        notes += _straddlers(family, _testable(roles, domain), table)
+        notes += _straddlers(
+            family, _testable(roles, domain).codes if roles is None else roles, table
+        )
     elif found := _copies(sheets, table, columns, matrix, targets):
         family = found.family
         notes += _describe_copies(found, roles)
@@ -223,11 +225,11 @@ def _doubtful_inputs(
             yield f'The input "{name}" looks like an identifier.'
 
 
-def _straddlers(entity: NDArray, parts: Labels, table: TableSettings) -> Iterator[str]:
-    if count := int((pd.Series(parts.codes).groupby(entity).nunique() > 1).sum()):
+def _straddlers(entity: NDArray, parts: NDArray, table: TableSettings) -> Iterator[str]:
+    if count := int((pd.Series(parts).groupby(entity).nunique() > 1).sum()):
         yield (
-            f'{count:,} values of "{table.entity}" have rows both in and out of a test. Their '
-            "other rows are left out of its training and validation."
+            f'{count:,} values of "{table.entity}" are in several domains or splits. Rows that '
+            "share one with the test, or with validation, are left out of training."
         )
 
 

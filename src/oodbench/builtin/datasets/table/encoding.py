@@ -15,7 +15,7 @@ from oodbench.builtin.datasets.table.columns import Kind
 _MOST_LEVELS = 256  # of one column
 _FEWEST_ROWS = 2  # of one level
 _CYCLES = (365.2425, 7, 1)  # days
-_QUANTILES = np.linspace(0, 1, 17)
+_QUANTILES = np.linspace(0, 1, 33)
 _SAMPLE = 20_000  # rows, for quantiles
 
 
@@ -35,7 +35,7 @@ class Encoding:
     waves: NDArray
     """[waves, 3]: a column, the radians in a day, and a phase."""
     quantiles: NDArray
-    """[columns, 17]: of the standardised values, for a model that bins them."""
+    """[columns, 33]: of the standardised values, for a model that bins them."""
 
     @classmethod
     def fit(cls, x: NDArray, kinds: Sequence[Kind]) -> Self:
@@ -52,9 +52,7 @@ class Encoding:
             mean[column] = known.mean() if len(known) else 0
             if len(known) and np.ptp(known):
                 gain[column] = 1 / known.std()
-                sample = known[:: len(known) // _SAMPLE + 1]
-                some = np.quantile(sample, _QUANTILES, method="nearest")
-                quantiles[column] = (some - mean[column]) * gain[column]
+                quantiles[column] = (_quantiles(known) - mean[column]) * gain[column]
                 waves += _waves(column, known) if kind == "date" else []
         return cls(mean, gain, np.reshape(levels, (-1, 3)), np.reshape(waves, (-1, 3)), quantiles)
 
@@ -87,6 +85,13 @@ class Encoder(nn.Module):
             columns, radians, phases = self.waves.unbind(1)
             parts.append((x[:, columns.long()] * radians + phases).sin().nan_to_num())
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+
+def _quantiles(cells: NDArray) -> NDArray:
+    """Count a common value for little, or a column that is mostly 0 would get a single bin."""
+    values, counts = np.unique(cells[:: len(cells) // _SAMPLE + 1], return_counts=True)
+    weights = np.minimum(counts, (counts.sum() - counts.max()) / len(_QUANTILES) + 1)
+    return np.quantile(values, _QUANTILES, method="inverted_cdf", weights=weights)
 
 
 def _levels(column: int, cells: NDArray, rows: int) -> list[tuple[int, float, float]]:

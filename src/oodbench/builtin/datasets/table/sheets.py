@@ -43,7 +43,8 @@ class Sheets:
         plain = []
         for name in self.columns:
             with suppress(UserError):
-                self.sample.text(name)
+                if any(column.dtype == object for column, _ in self._parts(name)):
+                    self.sample.text(name)
                 plain.append(name)
         return plain
 
@@ -76,7 +77,8 @@ class Sheets:
 
     def text(self, name: str, strip: bool = True) -> pd.Series:
         parts = [as_text(column, path) for column, path in self._parts(name)]
-        cells = pd.concat(parts, ignore_index=True)
+        cells = pd.concat(parts) if len(parts) > 1 else parts[0]
+        cells = cells.reset_index(drop=True)
         return cells.str.strip() if strip else cells
 
     def read(self, name: str, parse: Callable[[pd.Series, Path], NDArray]) -> NDArray:
