@@ -37,6 +37,11 @@ class TableTask(Grouped):
     """Of the input columns, unless those are texts or images."""
     encoding: Encoding | None = None
 
+    @property
+    def inputs_blend(self) -> bool:
+        """Nothing lies between two categories' positions, or between a value and none."""
+        return not (self.encoding and (len(self.encoding.levels) or len(self.encoding.waves)))
+
     def fitted(self, train: Rows) -> Self:
         if not self.kinds:
             return self
