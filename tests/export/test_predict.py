@@ -12,7 +12,8 @@ from images.miniatures import write_folders, write_tiny_resnet
 from reports.studies import cli
 from text.miniatures import WORDS, save_model
 
-from oodbench.api import Classification
+from oodbench.api import Array, Classification, NewRows
+from oodbench.builtin.datasets.table.dataset import Table
 from oodbench.export.predicting import Tally
 from oodbench.store import query
 from oodbench.util.errors import UserError
@@ -102,6 +103,19 @@ def test_a_model_with_its_own_encode_predicts_without_being_portable(tmp_path):
     options = study_of(tmp_path, 'datasets.0.model="encoding"')
 
     assert_as_stored(predicted(tmp_path / "rows.csv", *options)[0], options[1])
+
+
+def test_rows_that_sway_each_other_are_mixed_however_the_file_is_read(tmp_path, monkeypatch):
+    options = study_of(tmp_path, 'datasets.0.model.network="Centred"')
+    visits().sort_values("y").to_csv(tmp_path / "sorted.csv", index=False)
+    at_once, _ = predicted(tmp_path / "sorted.csv", *options)
+
+    def in_tens(self, path, legend, own=Table.read_new):
+        [rows] = own(self, path, legend)
+        return (NewRows(None, Array(part)) for part in rows.inputs.values.split(10))
+
+    monkeypatch.setattr(Table, "read_new", in_tens)
+    pd.testing.assert_frame_equal(predicted(tmp_path / "sorted.csv", *options)[0], at_once)
 
 
 @pytest.mark.parametrize("frozen", ["false", "true"])

@@ -112,7 +112,7 @@ def predict(
         replay(found, restored, model, whole=False)
     chunks = found.spec.dataset.build().read_new(path, restored.legend)
     with _writing(out) as file:
-        tally = write_predictions(restored.task, model, chunks, file)
+        tally = write_predictions(restored, model, chunks, file)
     print(*tally.lines(), sep="\n", file=sys.stdout if out else sys.stderr)
 
 

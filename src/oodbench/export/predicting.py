@@ -1,6 +1,7 @@
 """Predictions for a user's new rows, written and scored a few at a time."""
 
 import csv
+import tempfile
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
@@ -13,6 +14,7 @@ from oodbench.analysis.labels import count
 from oodbench.api import Array, NewRows, Predicted, Rows, Task
 from oodbench.data.progress import progress
 from oodbench.export.portable import Predict
+from oodbench.export.restoring import Restored
 from oodbench.report.formats import csv_text
 from oodbench.util.errors import UserError
 
@@ -72,9 +74,11 @@ class Tally:
 
 
 def write_predictions(
-    task: Task, predict: Predict, chunks: Iterable[NewRows], file: TextIO
+    restored: Restored, predict: Predict, chunks: Iterable[NewRows], file: TextIO
 ) -> Tally:
     """Write a CSV with a line for each row, in the order that they come."""
+    task, together = restored.task, bool(restored.net.context_rows)
+    chunks = _joined(chunks) if together else chunks
     tally, writer = Tally(task), csv.writer(file, lineterminator="\n")
     classes = task.class_names or tuple(map(str, range(task.classes or 0)))
     shown = np.array([csv_text(name) for name in classes], object)
@@ -82,8 +86,9 @@ def write_predictions(
     with progress(None, "Predicting", " rows") as bar:
         for chunk in chunks:
             rows = Rows.of(chunk.inputs, np.zeros(len(chunk.inputs), int))
+            whole = predict(rows) if together and len(rows) else None
             for part in (slice(start, start + step) for start in range(0, len(rows), step)):
-                outputs = predict(rows[part])
+                outputs = predict(rows[part]) if whole is None else whole[part]
                 if not tally.rows:
                     first = "row" if chunk.names is None else "name"
                     writer.writerow([first, "prediction", *(f"probability_{c}" for c in classes)])
@@ -95,6 +100,25 @@ def write_predictions(
     if not tally.rows:
         raise UserError("There are no rows to predict.")
     return tally
+
+
+def _joined(chunks: Iterable[NewRows]) -> Iterator[NewRows]:
+    """Gather arrays on disk, so that a row's context is not its neighbours in a sorted file."""
+    names: list[str] = []
+    targets, values = [], None
+    with tempfile.TemporaryFile() as file:
+        for chunk in chunks:
+            if type(chunk.inputs) is not Array:
+                yield chunk
+                continue
+            values = chunk.inputs.values.numpy()
+            file.write(values.tobytes())
+            names += chunk.names or ()
+            targets += [] if chunk.targets is None else [chunk.targets]
+        if values is not None and file.tell():
+            file.flush()
+            inputs = Array(np.memmap(file, values.dtype, "c").reshape(-1, *values.shape[1:]))
+            yield NewRows(names or None, inputs, np.concatenate(targets) if targets else None)
 
 
 def _cells(task: Task, outputs: Tensor, classes: NDArray) -> NDArray:
