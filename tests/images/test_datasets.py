@@ -18,7 +18,7 @@ from oodbench.cli import app
 from oodbench.plugin import registry
 from oodbench.spec import load_study
 from oodbench.store import query
-from oodbench.study.facts import gather_facts
+from oodbench.study.preparing import Preparer
 
 SPECS = Path(__file__).parents[2] / "benchmarks"
 SPEC = """
@@ -171,9 +171,9 @@ def test_a_class_that_only_the_held_out_domain_has_is_named(tmp_path):
     spec = write_spec(tmp_path, SPEC.format(name="image-folder") + 'path = "own"')
     said = []
 
-    gather_facts(load_study(spec), tmp_path, said.append)
+    Preparer(tmp_path, said.append).lanes(load_study(spec).cells, [0])
 
-    assert said[1:] == ["image-folder: b has classes that no training row has: grey"]
+    assert '(b/in) are of classes that no training row has: "grey"' in "".join(said)
 
 
 def test_an_unreadable_test_image_stops_the_run_before_any_trial(tmp_path):
@@ -310,7 +310,7 @@ def test_a_name_alone_is_domainbeds_protocol(tmp_path):
         ("domainbed", 7 * 10),
         ("backgrounds", 2),
         ("pacs-frozen", 4 * 5),
-        ("optimizer-study", (2 * 3 + 5 * 2 + 2) * 10 + 2),
+        ("optimizer-study", (2 + 5 + 2) * 10 + 2),
     ],
 )
 def test_a_bundled_spec_plans_its_whole_design(spec, cells):

@@ -8,11 +8,14 @@ import ssl
 import numpy as np
 import pytest
 import torch
-from images.miniatures import save_encoder, write_tiny_resnet
+from harness import run_spec
+from images.miniatures import save_encoder, write_folders, write_tiny_resnet
+from safetensors.torch import load_file
 
 from oodbench.api import Array, Binary, Classification, UserError
 from oodbench.builtin.models.huggingface.model import Transformers
 from oodbench.builtin.models.vision import Timm
+from oodbench.store import query
 
 X = torch.rand(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 TASK = Classification(shape=(3, 16, 16), outputs=2, class_names=("good_it", "poor"))
@@ -119,6 +122,36 @@ def test_the_exported_program_is_the_network(tmp_path, kind, settings):
     expected = net(model.encode(Array(X)).read(np.arange(3)))
 
     torch.testing.assert_close(exported(model, net, tmp_path)(X), expected)
+
+
+@pytest.mark.parametrize("algorithm", ["erm", "lp-ft"])
+def test_a_study_trains_clips_adapters_from_a_zero_shot_head_and_nothing_else(tmp_path, algorithm):
+    write_folders(tmp_path / "own", classes=["good", "poor"])
+    arch = save_encoder(tmp_path / "clip", "clip")
+    spec = f"""
+    seeds = [0]
+    search.name = "none"
+    optimizers = [{{ name = "adamw", lr = 0.01 }}]
+    algorithms = [{{ name = "{algorithm}" }}]
+    [[datasets]]
+    name = "image-folder"
+    path = "own"
+    test = "c"
+    image_size = 16
+    model = {{ name = "transformers", arch = "clip", lora = 2 }}
+    train = {{ steps = 20, batch_size = 8, augment = "flip", layer_decay = 0.8 }}
+    """
+
+    study = run_spec(tmp_path, spec)
+
+    assert query(study, "SELECT max(ood_score) AS best FROM checkpoints").best[0] == 1
+    trained = load_file(next(study.glob("trials/*/weights.safetensors")))
+    for name, value in load_file(arch / "model.safetensors").items():
+        if name.startswith("vis"):
+            place = f"features.backbone.model.{name}"
+            adapted = ".base_layer.".join(place.rsplit(".", 1))
+            assert torch.equal(trained.get(place, trained.get(adapted)), value)
+    assert any(value.any() for name, value in trained.items() if "lora_B" in name)
 
 
 def test_an_image_model_refuses_text_and_two_channels(tmp_path):

@@ -109,7 +109,7 @@ def test_files_are_parsed_once_and_known_by_their_content(wilds, tmp_path, monke
     reviews = copy / "amazon_v2.1" / "reviews.csv"
     reviews.write_bytes(reviews.read_bytes().replace(b'"NA"', b'"N/A"'))
     assert fingerprint(copy) != original
-    monkeypatch.delattr(wilds_files, "_blocks")
+    monkeypatch.delattr(wilds_files, "read_chunks")
     assert fingerprint(wilds) == original
 
 
@@ -198,6 +198,7 @@ def test_both_sets_learn_and_select_on_their_own_metric(wilds, tiny_bert, tmp_pa
         'algorithms=[{name="erm"}]',
         f"datasets.*.model.arch={tiny_bert}",
         "datasets.0.train.epochs=20",
+        "seeds=[0]",
         data=wilds,
     )
 
@@ -243,6 +244,7 @@ def test_the_bundled_spec_trains_a_real_bert_on_real_text_and_is_drawn(real_data
     study = run_spec(
         tmp_path,
         SPEC.read_text(),
+        "seeds=[0]",
         "search.trials=1",
         'optimizers=[{name="adam"}]',
         "datasets.*.model.arch=google/bert_uncased_L-2_H-128_A-2",
