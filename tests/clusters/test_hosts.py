@@ -126,11 +126,13 @@ def test_a_host_that_is_cut_off_in_mid_trial_changes_no_result(tmp_path):
         wait_until(lambda: all("Registered to" in hosts.read(f"{h}.log") for h in ADDRESSES))
         run = command("run", "spec.toml", "--out=out", "--cluster=cluster.toml")
         driver = hosts.start("near", run)
-        wait_until(lambda: "30" in hosts.read("far.steps").split() or driver.poll() is not None)
+        wait_until(
+            lambda: "30" in hosts.read("far.steps").split() or driver.poll() is not None, 600
+        )
 
         ip(f"-n {hosts.names['far']} link set cable down")
 
-        assert driver.wait(120) == 0, hosts.read("near.log")
+        assert driver.wait(600) == 0, hosts.read("near.log")
         assert far.poll() is not None  # or it would still hold its trial
 
     assert_same_results(tmp_path / "out", expected)

@@ -21,7 +21,7 @@ AMAZON = {"name": "amazon"}
 FAMILIES = {
     "linear": (DIGITS, {"name": "linear"}, 30, 2),
     "mlp": (DIGITS, DIGITS["model"], 50, 2),
-    "tabular": (TABLE, {"name": "tabular", "width": 8}, 200, 2),
+    "tabular": (TABLE, {"name": "tabular", "width": 8}, 200, 4),
     "convnet": (DIGITS, {"name": "convnet", "width": 8}, 85, 2),
     "resnet": (PACS, {"name": "timm", "arch": "resnet"}, 400, 3),
     "frozen resnet": (PACS, {"name": "timm", "arch": "resnet", "frozen": True}, 30, 2),
