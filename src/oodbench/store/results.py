@@ -46,13 +46,12 @@ FROM scores JOIN done USING (trial_id, stage) ORDER BY trial, step
 # Another metric on the splits that each score averages, or NULL if one of them lacks it.
 _RESCORED = """
 WITH needed AS (
-    SELECT trial_id, stage, trial, score, measured AS split,
-           count(*) OVER (PARTITION BY trial, score) AS splits
-    FROM done JOIN (SELECT DISTINCT cell_id, seed, score, measured FROM parts) USING (cell_id, seed)
+    SELECT trial_id, stage, trial, measured AS split, count(*) OVER (PARTITION BY trial) AS splits
+    FROM done JOIN (SELECT DISTINCT cell_id, seed, measured FROM parts) USING (cell_id, seed)
 )
-SELECT trial, step, score, avg(value) AS value
+SELECT trial, step, avg(value) AS value
 FROM metrics JOIN needed USING (trial_id, stage, split)
-WHERE metric = ? GROUP BY trial, step, score, splits HAVING count(value) = splits
+WHERE metric = ? GROUP BY trial, step HAVING count(value) = max(splits)
 """
 # For each trial and each other domain, the run that holds out both: NULL if it is not there.
 _PAIRS = """
@@ -192,27 +191,21 @@ class Results:
         if changed.empty:
             return self
         done = _done(self.trials[self.trials.cell_id.isin(changed)])
-        done, parts = done.join(self.trials[["cell_id", "seed"]]), self.score_parts
-        found = (
-            self.query(_RESCORED, [metric], done=done, parts=parts)
-            if len(done) and len(parts)
-            else parts[:0]
-        )
-        if found.empty and len(changed) == len(self.cells):
-            names = self.query(
-                "SELECT DISTINCT metric FROM metrics WHERE split IN ? ORDER BY 1",
-                [parts.measured.unique().tolist() or [""]],
-            ).metric
+        done, old = done.join(self.trials[["cell_id", "seed"]]), self.checkpoints
+        at = old.trial.isin(done.trial)
+        stale = ["id_score", "ood_score", "train_score", "id_score_a", "id_score_b"]
+        scores = old.assign(test_score=old.ood_score, **{key: old[key].mask(at) for key in stale})
+        for name, parts in self.score_parts.groupby("score") if len(done) else ():
+            found = self.query(_RESCORED, [metric], done=done, parts=parts)
+            values = old.loc[at, ["trial", "step"]].merge(found, how="left").value
+            scores.loc[at, f"{name}_score"] = values.to_numpy()
+        if scores[["id_score", "ood_score"]].isna().all(axis=None):
+            splits = self.score_parts.measured.unique().tolist() or [""]
+            names = self.query("SELECT DISTINCT metric FROM metrics WHERE split IN ?", [splits])
             raise UserError(
                 f'No test or validation split has the metric "{metric}". '
-                + suggest(metric, names[names != metric])
+                + suggest(metric, sorted(set(names.metric) - {metric}))
             )
-        scores = self.checkpoints.assign(test_score=self.checkpoints.ood_score)
-        at = scores.trial.isin(done.trial)
-        scores.loc[at, ["id_score", "ood_score", "train_score", "id_score_a", "id_score_b"]] = None
-        for name, values in found.groupby("score"):
-            values = scores.loc[at, ["trial", "step"]].merge(values, how="left")
-            scores.loc[at, f"{name}_score"] = values.value.to_numpy()
 
         cells = self.cells.assign(ood_metric=metric, id_metric=metric)
         measures = self.query("FROM measures WHERE metric = ?", [metric]).set_index("cell_id")
