@@ -29,7 +29,7 @@ def write_program(restored: Restored, folder: Path) -> Predict:
     logging.getLogger("torch.export").setLevel(logging.ERROR)
     with explaining("The network cannot be traced"):
         module, examples = _portable(restored, folder)
-        module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        module.to(memory_format=torch.contiguous_format)
         # Any number of rows, and any length of text.
         free = range(2 if restored.task.modality == "text" else 1)
         shapes = [dict.fromkeys(free[: example.ndim], Dim.DYNAMIC) for example in examples]

@@ -117,7 +117,8 @@ def _check_disjoint(dataset: Dataset, splits: list[Split]) -> Verdict:
         domain = split.domain if len(splits) <= _SPLITS_IN_PAIRS else None
         sides.setdefault((split.role, domain), []).append((split, keys))
     excused = is_benchmark(dataset, splits) or accepts(dataset, "repeated-rows")
-    problems, notes = [], []
+    problems: list[str] = []
+    notes: list[str] = []
     for first, second in combinations(sides.values(), 2):
         (a, in_a), (b, in_b) = (zip(*side, strict=True) for side in (first, second))
         both = " and ".join(f'"{some(s.name for s in side)}" ({side[0].role})' for side in (a, b))
