@@ -7,7 +7,8 @@ import torch
 from harness import run_spec
 from tables.saved import opened, raw_values, visits
 
-from oodbench.api import Rows, UserError
+from oodbench.api import Batch, Rows, UserError
+from oodbench.builtin.algorithms.risks.mixup import MixedRisk
 from oodbench.builtin.datasets.table.encoding import Encoder, Encoding
 from oodbench.builtin.datasets.table.tasks import TableRegression
 from oodbench.builtin.models.small import MLP
@@ -161,3 +162,14 @@ def test_the_ensembles_prediction_is_the_mean_of_what_its_members_train_on():
 def test_a_network_too_large_to_allocate_is_refused(model):
     with pytest.raises(UserError, match="the limit is 1,000,000,000"):
         model(width=16_384, depth=50).build(TableRegression(shape=(2,), groups=()))
+
+
+def test_mixup_never_gives_the_network_a_position_between_two_categories():
+    x, env = torch.tensor([[0.0], [0], [2], [2]]), torch.tensor([0, 0, 1, 1])
+    rows = Rows.of(x, [0.0, 0, 1, 1])
+    task = TableRegression(shape=(1,), groups=(), kinds=("category",)).fitted(rows)
+    net, seen = task.adapt(MLP(width=2).build(task), rows), []
+    net.features.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    MixedRisk(task, 100, 0)(net, Batch(x, env.float(), env, torch.arange(2)))
+
+    assert torch.cat(seen).unique().tolist() == [0, 2]

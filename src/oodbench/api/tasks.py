@@ -45,6 +45,11 @@ class Task(ABC):
         return "text" if not self.shape else "image" if len(self.shape) == 3 else "vector"
 
     @property
+    def inputs_blend(self) -> bool:
+        """Whether a weighted mean of two rows of floats is an input too, as Mixup needs."""
+        return True
+
+    @property
     def classes(self) -> int | None:
         return None
 

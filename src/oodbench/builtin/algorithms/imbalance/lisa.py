@@ -39,7 +39,7 @@ class SelectiveBlend(Objective):
         self.log(blended=float((partners != np.arange(len(batch))).mean()))
         partner = batch.send(partners)
         share = batch.send(rng.beta(self.alpha, self.alpha, len(batch)).astype(np.float32))
-        if torch.is_tensor(batch.x) and batch.x.is_floating_point():
+        if self.task.inputs_blend and torch.is_tensor(batch.x) and batch.x.is_floating_point():
             outputs = net(_blend(batch.x, partner, share))
         else:
             outputs = net.from_features(_blend(net.features(batch.x), partner, share))

@@ -10,7 +10,7 @@ from oodbench.api import Algorithm, Batch, Network, Objective, Phase, Rows, Run,
 class Mixup(Algorithm):
     """Train on blends of examples from two environments (Zhang et al., 2018; Yan et al., 2020).
 
-    Images and vectors are blended as inputs, and texts as features.
+    Images and vectors are blended as inputs, and texts and categories as features.
     """
 
     alpha: Annotated[float, Field(gt=0), Search(0.1, 10, log=True)] = 0.2
@@ -31,7 +31,7 @@ class MixedRisk(Objective):
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
         partner, share = self._draw(batch)
-        if isinstance(batch.x, Tensor) and batch.x.is_floating_point():
+        if self.task.inputs_blend and isinstance(batch.x, Tensor) and batch.x.is_floating_point():
             logits = net(_blend(batch.x, partner, share))
         else:
             logits = net.from_features(_blend(net.features(batch.x), partner, share))
