@@ -195,6 +195,12 @@ def test_a_folders_marker_does_not_finish_another_run_that_stopped_there(tmp_pat
     assert study.trials().status.tolist() == ["done", "running"]
 
 
+def test_numbers_that_a_fork_logged_as_text_are_numbers(tmp_path):
+    write_run(tmp_path / "sweep", "a", "0.7", "0.5")
+
+    assert imported(tmp_path)[0].table().ood_score.tolist() == [0.5]
+
+
 def test_a_run_with_other_results_is_no_copy(tmp_path):
     for name, ood in (("a", 0.5), ("b", 0.6)):
         write_run(tmp_path / "sweep", name, 0.7, ood)

@@ -111,7 +111,8 @@ def test_a_study_ends_when_all_diverge_or_some_fail(tmp_path):
     )
 
     assert query(study, "FROM trials WHERE algorithm = 'erm'").status.tolist() == ["diverged"] * 9
-    assert set(query(study, "FROM trials WHERE algorithm = 'faulty'").status) == {"failed"}
+    faulty = query(study, "FROM trials WHERE algorithm = 'faulty'")
+    assert set(faulty.status) == {"pruned", "failed"}
 
 
 def test_a_space_of_choices_alone_is_refused(tmp_path):

@@ -83,7 +83,7 @@ def test_only_the_selected_weights_of_each_cells_best_trial_stay(tmp_path):
         study,
         """SELECT DISTINCT ON (algorithm) algorithm, number
         FROM trials JOIN checkpoints USING (trial_id)
-        ORDER BY val_score DESC, number DESC""",
+        WHERE step >= coalesce(penalty_from, 0) ORDER BY val_score DESC, number DESC""",
     )
 
     assert set(kept_weights(study)) == set(best.itertuples(index=False, name=None))

@@ -38,7 +38,7 @@ def test_tensorboard_gets_curves_and_loss_terms_and_the_test_only_on_request(tmp
     board = reader.EventAccumulator(str(folder)).Reload()
     tags, stored = set(board.Tags()["scalars"]), query(study, "FROM checkpoints ORDER BY step")
     assert [s.value for s in board.Scalars("final/val_score")] == pytest.approx(stored.val_score)
-    assert {"final/train/objective", "final/train/penalty"} <= tags
+    assert {"final/train/objective", "final/train/objective/penalty"} <= tags
     others = {tag for tag in tags if "train" not in tag} - {"final/val_score"}
     assert others == ({"final/id_score", "final/ood_score"} if options else set())
 

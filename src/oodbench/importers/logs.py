@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -128,7 +129,7 @@ def _continues(record: Record, last: Record) -> bool:
     """A run may be resumed with other arguments, or change its own settings as it goes."""
     if any(record["args"].get(key) != last["args"].get(key) for key in IDENTITY):
         return False
-    return record["step"] > last["step"] or record.get("hparams") == last.get("hparams")
+    return int(record["step"]) > int(last["step"]) or record.get("hparams") == last.get("hparams")
 
 
 def _run(path: Path, by_step: dict[int, Record]) -> LoggedRun:
@@ -140,12 +141,18 @@ def _run(path: Path, by_step: dict[int, Record]) -> LoggedRun:
     args["test_envs"] = sorted(map(int, args["test_envs"]))
     keys = {key: None for record in records for key in record if key != "step"}
     logged = {key: np.array([_number(record.get(key)) for record in records]) for key in keys}
-    for env in args["test_envs"]:
-        logged[f"env{env}_in_acc"]
+    if absent := {f"env{env}_in_acc" for env in args["test_envs"]} - logged.keys():
+        raise KeyError(min(absent))
     logged = {key: values for key, values in logged.items() if not np.isnan(values).all()}
+    if not logged:
+        raise ValueError("its records hold no numbers")
     hparams = dict(records[-1].get("hparams") or {})
     return LoggedRun(path, args, hparams, np.array(steps, np.int64), logged)
 
 
 def _number(value: Any) -> float:
-    return float(value) if type(value) in (int, float) and math.isfinite(value) else math.nan
+    """A fork that logs NumPy's numbers may have written them as text."""
+    with suppress(ValueError):
+        if type(value) in (int, float, str) and math.isfinite(number := float(value)):
+            return number
+    return math.nan

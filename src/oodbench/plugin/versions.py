@@ -48,7 +48,9 @@ def edits(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 def edited(recorded: Mapping[str, str], plugins: Iterable[Named]) -> list[str]:
     """Name the plugins' packages and files, oodbench apart, edited since a trial ran."""
-    return [name for name in edits(recorded, versions(plugins)) if name != "oodbench"]
+    alone = registry.catalogue().files.values()  # 0.1 hashed a file without what it imports
+    changed = edits(recorded, versions(plugins))
+    return [name for name in changed if name != "oodbench" and recorded[name] not in alone]
 
 
 def is_edit(then: str, now: str) -> bool:

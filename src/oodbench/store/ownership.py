@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from oodbench.store.database import DATABASE
 from oodbench.util.errors import UserError
-from oodbench.util.signals import termination_as_interrupt
+from oodbench.util.signals import signals_deferred, termination_as_interrupt
 
 _LOCK = "driver.lock"
 _DRAFT = ".oodbench-draft"
@@ -40,9 +40,9 @@ def drafting(folder: Path) -> Iterator[Path]:
     try:
         with termination_as_interrupt(), owning(draft):
             yield draft
-            for name in ("trials", DATABASE):
-                if (draft / name).exists():
-                    (draft / name).replace(folder / name)
+            with signals_deferred():
+                for path in filter(Path.exists, (draft / "trials", draft / DATABASE)):
+                    path.replace(folder / path.name)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
         for one in made:

@@ -7,21 +7,24 @@ import pandas as pd
 
 from oodbench.store.database import reading
 
-# As selection does, this passes over checkpoints from before a penalty.
+# As selection does, this passes over checkpoints from before a penalty. Only a finished trial says
+# when that began, so the others count only until there is one.
 _CELLS = """
 WITH measured AS (
-    SELECT cell_id, seed, number, step, val_score, ood_score, penalty_from,
+    SELECT cell_id, seed, number, step, val_score, ood_score, status, penalty_from,
         max(step) OVER (PARTITION BY trial_id) AS last
-    FROM checkpoints JOIN trials USING (trial_id) WHERE status = 'done'
+    FROM checkpoints JOIN trials USING (trial_id) WHERE status IN ('done', 'pruned', 'running')
 ), best AS (
     SELECT DISTINCT ON (cell_id) cell_id, val_score AS best_validation, ood_score AS its_test,
-        val.unit AS best_validation_unit, ood.unit AS its_test_unit
+        coalesce(val.unit, if(cells.higher_is_better, 'share', '')) AS best_validation_unit,
+        coalesce(ood.unit, best_validation_unit) AS its_test_unit
     FROM measured JOIN cells USING (cell_id)
     LEFT JOIN (SELECT *, metric AS val_metric FROM measures) val USING (cell_id, val_metric)
     LEFT JOIN (SELECT *, metric AS ood_metric FROM measures) ood USING (cell_id, ood_metric)
     WHERE val_score IS NOT NULL
         AND (select_before_penalty OR step >= least(coalesce(penalty_from, 0), last))
-    ORDER BY cell_id, if(coalesce(val.higher_is_better, cells.higher_is_better), -1, 1) * val_score,
+    ORDER BY cell_id, status <> 'done',
+        if(coalesce(val.higher_is_better, cells.higher_is_better), -1, 1) * val_score,
         seed, number DESC, step
 ), counts AS (
     SELECT cell_id, count(*) AS begun,

@@ -78,6 +78,7 @@ class _Driver:
         self._pool: Pool | None = None
 
     def run(self) -> Tally:
+        editable(self._cells[0].trial().plugins)  # while the files are what has been imported
         if holds_study(self._folder):
             self._own()
             self._context.patiently(self._take_stock)

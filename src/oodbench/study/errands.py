@@ -7,7 +7,7 @@ from contextlib import suppress
 from oodbench.cluster.pool import WorkerUnfitError
 from oodbench.engine.worker.trial import Job, hardware_for, run_trial
 from oodbench.plugin import registry
-from oodbench.plugin.versions import edits, versions
+from oodbench.plugin.versions import editable, edits
 from oodbench.store.journal import Delivery, Journal
 from oodbench.util.stalls import watched
 
@@ -25,7 +25,7 @@ def run_and_deliver(
 ) -> Delivery:
     """Run a trial under the driver's `code`, and again if its files turn out to be damaged."""
     _load_plugins(job)
-    if changed := edits(code, versions(job.spec.plugins)):
+    if changed := edits(code, editable(job.spec.plugins)):
         raise WorkerUnfitError(
             f"{changed[0]} on {platform.node()} differs from the code that this run began with. "
             "It has been edited since, or that machine has another copy."

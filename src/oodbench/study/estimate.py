@@ -22,7 +22,7 @@ from oodbench.search import RandomSearch
 from oodbench.spec import Cell, Study, TrialSpec
 from oodbench.study.lanes import Lane, Trial, demand
 
-_BYTES_PER_METRIC = 6  # as DuckDB compresses the table
+_BYTES_PER_METRIC = 15  # as DuckDB compresses the table
 _BYTES_PER_PREDICTION = 12
 _EMPTY_DATABASE = 6_000_000
 _UNSTORED_SECONDS = 4.0

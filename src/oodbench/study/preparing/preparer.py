@@ -51,7 +51,7 @@ class Preparer:
         # Every missing dataset is found before hours go into preparing the others.
         for dataset in by_dataset:
             dataset.build().fetch(self._raw)
-        facts = {}
+        facts: dict[tuple[str, int], Facts] = {}
         forget_workloads()
         for dataset, members in by_dataset.items():
             with self._preparing(members[0].labels["dataset"]):
