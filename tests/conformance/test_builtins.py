@@ -90,8 +90,8 @@ SETUPS = {
 }
 BUILT_IN = [
     entry.name
-    for entries in registry.catalogue().entries.values()
-    for entry in entries.values()
+    for kind in registry.KINDS
+    for entry in registry.catalogue().entries[kind].values()
     if entry.package == "oodbench"
 ]
 
