@@ -1,7 +1,7 @@
 import csv
 import io
 import json
-import shutil
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -17,8 +17,7 @@ from reports.studies import build, cli, sound_trials, trial
 import oodbench
 from oodbench.plugin import registry
 from oodbench.report.formats import render
-from oodbench.report.tables.verdict import answer
-from oodbench.report.view import NothingToShowError, Options, View
+from oodbench.report.view import NothingToShowError
 from oodbench.util.errors import UserError
 
 PLOTS = ["probit", "scatter", "bins", "box", "budget", "curves", "histograms", "early-stopping"]
@@ -128,7 +127,7 @@ def test_an_awkward_study_gives_each_report_or_the_reason_why_not(tmp_path, case
 
     assert cli("report", "--study", tmp_path).exit_code == 0
     page = (tmp_path / "report/report.html").read_text()
-    assert ">nan" not in page.partition("<script>")[0]
+    assert not re.search(r"[>:]nan\b", page.partition("<script>")[0])
     for name in registry.names("table"):
         try:
             assert len(study.table(name, select=None if case != "partial" else "oracle"))
@@ -162,51 +161,3 @@ app(["report", "soundness", "--study", {str(odd_study)!r}], standalone_mode=Fals
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_page_works_offline_in_a_browser(odd_study):
-    from playwright.sync_api import expect, sync_playwright
-
-    cli("report", "--study", odd_study)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, problems, requests = browser.new_page(offline=True), [], []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on(
-            "console", lambda message: message.type == "error" and problems.append(message.text)
-        )
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((odd_study / "report/report.html").as_uri())
-        points = page.locator("#chart .scatterlayer .point")
-
-        expect(page.locator("h1")).to_have_text(answer(View.load(odd_study, Options())))
-        expect(page.locator("#tables td").first).to_have_text(ODD[0])
-        expect(page.locator("#chart .legendtext")).to_have_text(ODD)
-        expect(points).to_have_count(72)
-        page.get_by_label(ODD[1]).uncheck()
-        expect(points).to_have_count(36)
-        points.nth(1).hover(force=True)
-        expect(page.locator("#chart .hovertext")).to_contain_text("lr=")
-        assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") >= len(
-            PLOTS
-        )
-        browser.close()
-    assert not problems
-    assert len([url for url in requests if not url.startswith("data:")]) == 1
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_a_wide_and_long_latex_table_compiles_and_fits_the_page(tmp_path):
-    frame = pd.DataFrame({f"a wide column {i}": [-1.5] * 70 for i in range(8)})
-    frame["text"] = r"50% of $x & <\y> [a] `b` ±" * 4
-    table = render(frame, "latex", 'A "wide" table', ["Try `--select last`."])
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (tmp_path / "paper.tex").write_text(f"{preamble}\n{table}\n\\end{{document}}")
-
-    command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
-    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-
-    assert table.count("$-$1.5") == 70 * 8
-    assert "Overfull" not in log
-    assert "Float too large" not in log

@@ -5,9 +5,9 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,14 +25,27 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|$~&#]")
 
 
-def render(frame: pd.DataFrame, format: str, title: str = "", notes: Sequence[str] = ()) -> str:
+class Emphasis(NamedTuple):
+    """What Markdown and LaTeX add to a table."""
+
+    bold: Collection[tuple[int, int]] = ()  # row and column
+    caption: str = ""
+
+
+def render(
+    frame: pd.DataFrame,
+    format: str,
+    title: str = "",
+    notes: Sequence[str] = (),
+    emphasis: Emphasis | None = None,
+) -> str:
     """Return the table, without its index and without a final newline.
 
     CSV and JSON are pure data at full precision: they leave out the title and the notes.
     """
     if format not in _WRITERS:
         raise UserError(f'There is no format "{format}". {suggest(format, _WRITERS)}')
-    return _WRITERS[format](frame, title, notes).rstrip("\n")
+    return _WRITERS[format](frame, title, notes, emphasis or Emphasis()).rstrip("\n")
 
 
 def paragraph(text: str, format: str) -> str:
@@ -109,7 +122,7 @@ def _blocks(*blocks: str) -> str:
     return "\n\n".join(block for block in blocks if block)
 
 
-def _text(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+def _text(frame: pd.DataFrame, title: str, notes: Sequence[str], emphasis: Emphasis) -> str:
     header, *rows = _aligned(*printed(frame))
     rule = ["-" * cell_len(cell) for cell in header]
     table = "\n".join("  ".join(row).rstrip() for row in (header, rule, *rows))
@@ -120,9 +133,12 @@ def _escaped(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", _shown(text))
 
 
-def _markdown(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+def _markdown(frame: pd.DataFrame, title: str, notes: Sequence[str], emphasis: Emphasis) -> str:
     cells, figures = printed(frame)
-    header, *rows = _aligned([[_escaped(cell) for cell in row] for row in cells], figures)
+    cells = [[_escaped(cell) for cell in row] for row in cells]
+    for row, column in emphasis.bold:
+        cells[row + 1][column] = f"**{cells[row + 1][column]}**"
+    header, *rows = _aligned(cells, figures)
     rule = [
         "-" * (cell_len(cell) - 1) + (":" if right else "-")
         for cell, right in zip(header, figures, strict=True)
@@ -131,16 +147,11 @@ def _markdown(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     return _blocks(title and f"**{_escaped(title)}**", table, *map(_escaped, notes))
 
 
-def _latex(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
-    return latex(*printed(frame), _shown(title), list(map(_shown, notes)))
+def _latex(frame: pd.DataFrame, title: str, notes: Sequence[str], emphasis: Emphasis) -> str:
+    return latex(*printed(frame), _shown(title), list(map(_shown, notes)), *emphasis)
 
 
-def csv_text(value: str) -> str:
-    """Return text that a spreadsheet will not run as a formula."""
-    return f"'{value}" if _FORMULA.match(value) else value
-
-
-def _csv(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+def _csv(frame: pd.DataFrame, title: str, notes: Sequence[str], emphasis: Emphasis) -> str:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return csv_text(value)
@@ -153,13 +164,13 @@ def _csv(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
     return out.getvalue()
 
 
-def _json(frame: pd.DataFrame, title: str, notes: Sequence[str]) -> str:
+def _json(frame: pd.DataFrame, title: str, notes: Sequence[str], emphasis: Emphasis) -> str:
     names = list(map(str, frame.columns))
     rows = (dict(zip(names, row, strict=True)) for row in _rows(frame))
     return "[" + ",\n ".join(json.dumps(row, ensure_ascii=False) for row in rows) + "]"
 
 
-_WRITERS: dict[str, Callable[[pd.DataFrame, str, Sequence[str]], str]] = {
+_WRITERS: dict[str, Callable[[pd.DataFrame, str, Sequence[str], Emphasis], str]] = {
     "text": _text,
     "csv": _csv,
     "json": _json,

@@ -1,9 +1,11 @@
 """What every table and plot is made from: a study, filtered, under one selection rule."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, wraps
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
@@ -23,9 +25,13 @@ from oodbench.analysis.shape import with_probits
 from oodbench.analysis.soundness.evidence import Evidence
 from oodbench.analysis.verdict.contest import Contest, contests
 from oodbench.analysis.verdict.question import questions, stated
+from oodbench.analysis.verdict.ranking import ranking
 from oodbench.analysis.verdict.scoreboard import Scoreboard
+from oodbench.plugin import registry
 from oodbench.store.results import Results, load_results
 from oodbench.util.errors import UserError, suggest
+
+T = TypeVar("T")
 
 
 class NothingToShowError(UserError):
@@ -99,6 +105,25 @@ class View(Evidence):
         cells, options = self.results.cells, self.options
         asked = questions(cells, stated(self.results), options.between, options.baseline)
         return contests(self.scoreboard, asked)
+
+    @cached_property
+    def rankings(self) -> list[tuple[Contest, pd.DataFrame]]:
+        return [(contest, ranking(contest)) for contest in self.contests]
+
+    def arguments(self) -> list[str]:
+        """Return the command that reports exactly this view, from any folder."""
+        words = ["oodbench", "report", f"--study={self.results.folder.resolve()}"]
+        given = vars(self.options) | self.options.filters | {"select": self.rule.name}
+        for option in fields(Options):
+            flag, value = f"--{option.name.replace('_', '-')}", given[option.name]
+            if option.name in self.options.filters:
+                words += [f"{flag}={name}" for name in value]
+            elif value != option.default:
+                words.append(flag if value is True else f"{flag}={value}")
+        return words + [f"--plugin={file}" for file in registry.catalogue().files]
+
+    def command(self, *more: str) -> str:
+        return shlex.join([*self.arguments(), *more])
 
     def winners_by(self, rule: Rule) -> pd.DataFrame:
         """Return each cell and seed's selected trial under any rule."""
@@ -199,3 +224,15 @@ class View(Evidence):
                 f"{some(trials.dataset[blind].unique())}."
             ]
         return []
+
+
+def once_per_view(function: Callable[[View], T]) -> Callable[[View], T]:
+    """Keep a result with its view, as a page asks for it from several tables."""
+
+    @wraps(function)
+    def kept(view: View) -> T:
+        if function not in (known := vars(view).setdefault("_kept", {})):
+            known[function] = function(view)
+        return known[function]
+
+    return kept

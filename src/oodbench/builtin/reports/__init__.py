@@ -7,6 +7,7 @@ from oodbench.api import hookimpl
 def oodbench_tables() -> dict[str, str]:
     return {
         "ranking": "oodbench.report.tables.verdict:ranking",
+        "domains": "oodbench.report.tables.paper:domains",
         "best": "oodbench.report.tables.results:best",
         "compare": "oodbench.report.tables.verdict:compare",
         "classes": "oodbench.report.tables.winner:classes",
@@ -26,6 +27,7 @@ def oodbench_tables() -> dict[str, str]:
 @hookimpl
 def oodbench_plots() -> dict[str, str]:
     return {
+        "ranking": "oodbench.report.plots.ranking:ranking",
         "probit": "oodbench.report.plots.points:probit",
         "scatter": "oodbench.report.plots.points:scatter",
         "bins": "oodbench.report.plots.spread:bins",

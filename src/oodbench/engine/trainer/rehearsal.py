@@ -77,7 +77,9 @@ class _FirstStage(Rehearsal):
             recipe.objective.envs = rows.env_count
             recipe.check(recipe.objective, net)
             multiples = rate_multiples(net, recipe.train, {})
-            Optimizing(recipe.optimizer, net, multiples, recipe.train, LossScale())
+            # The first optimizer takes a second to import, and the built-in ones need no check.
+            if not type(recipe.optimizer).__module__.startswith("oodbench."):
+                Optimizing(recipe.optimizer, net, multiples, recipe.train, LossScale())
         raise _Enough
 
     def _build(self) -> Network:

@@ -35,6 +35,7 @@ class Plot:
         with matplotlib.rc_context(STYLE), io.BytesIO() as out:
             extra = {"pil_kwargs": {"compress_level": 3}} if format == "png" else {}
             self.figure.savefig(out, format=format, dpi=dpi, **extra)  # type: ignore[arg-type]
+            self.figure.set_layout_engine("none")  # the next format takes the same places
             return out.getvalue()
 
 

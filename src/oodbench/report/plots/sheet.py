@@ -83,7 +83,9 @@ class Sheet:
         self.grid = self.figure.add_gridspec(rows, columns)
 
     def __iter__(self) -> Iterator[Panel]:
-        cells = self.view.results.cells.drop_duplicates(PANEL).set_index(PANEL)
+        results = self.view.results
+        names = {f"{score}_name": results.metric_names(score) for score in ("id", "ood")}
+        cells = results.cells.assign(**names).drop_duplicates(PANEL).set_index(PANEL)
         for i, (labels, rows) in enumerate(self.panels):
             axes = [self._axes(i * self.stride + j, part) for j, part in enumerate(self.parts)]
             room = int(13.5 * self.size[0] * min(len(self.parts), 2))
@@ -91,7 +93,10 @@ class Sheet:
                 above_parts = "\n" * any(self.parts)
                 axes[0].set_title(title + above_parts, loc="left", size=8, weight="bold", color=INK)
             cell = cells.iloc[cells.index.get_indexer([tuple(labels.values())])[0]]
-            scales = _scale(cell.id_metric, cell.id_unit), _scale(cell.ood_metric, cell.unit)
+            scales = (
+                Scale(cell.id_name, cell.id_unit == SHARE),
+                Scale(cell.ood_name, cell.unit == SHARE),
+            )
             yield Panel(labels, rows, axes, *scales)
 
     def _axes(self, place: int, title: str) -> Axes:
@@ -113,11 +118,6 @@ def _page(panels: list[Any], most: int, view: View, plot: Plot) -> list[Any]:
             "Choose others with --page, --dataset or --algorithm."
         )
     return shown
-
-
-def _scale(metric: object, unit: str) -> Scale:
-    usual = "accuracy" if unit == SHARE else "error"
-    return Scale(metric.replace("_", " ") if isinstance(metric, str) else usual, unit == SHARE)
 
 
 def optimizer_legend(view: View, data: pd.DataFrame, lines: bool = False) -> dict[str, Artist]:

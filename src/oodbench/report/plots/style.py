@@ -30,6 +30,7 @@ STYLE: Any = {
 }
 INK = "0.15"
 FAINT = "0.6"
+LEADER = "#1a5da6"
 DIAGONAL: dict[str, Any] = {"color": FAINT, "linestyle": (0, (4, 3)), "linewidth": 0.8}
 
 

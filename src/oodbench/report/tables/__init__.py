@@ -1,15 +1,16 @@
 """Tables: the numbers for a program to read, and the same as a reader wants them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from oodbench.analysis.labels import ALL, describe
+from oodbench.analysis.labels import ALL, count, describe
 from oodbench.report.catalog import find
-from oodbench.report.formats import DATA_FORMATS, paragraph, render
+from oodbench.report.formats import DATA_FORMATS, Emphasis, paragraph, render
 from oodbench.report.view import View
 from oodbench.store.results import LABELS, SHARE
 
@@ -23,6 +24,9 @@ class Table:
     notes: Sequence[str]
     heading: str = ""  # over several parts
     lead: str = ""  # a sentence that comes first
+    bold: Mapping[str, Collection[tuple[int, int]]] = field(default_factory=dict)  # row, column
+    caption: str = ""  # what a paper's reader must know of how it was made
+    for_paper: "Callable[[], Table] | None" = None  # another layout, for LaTeX
 
     @property
     def title(self) -> str:
@@ -31,14 +35,44 @@ class Table:
     def write(self, format: str) -> str:
         if format in DATA_FORMATS:
             return render(self.data, format)
-        *before, (title, last) = self.shown.items()
-        parts = [render(frame, format, name) for name, frame in before]
-        lead = [paragraph(self.lead, format)] if self.lead else []
-        return "\n\n".join([*lead, *parts, render(last, format, title, self.notes)])
+        if format == "latex" and self.for_paper:
+            return replace(self.for_paper(), caption=self.caption).write(format)
+        *_, last = self.shown
+        parts = [
+            render(
+                frame,
+                format,
+                title,
+                self.notes if title == last else (),
+                Emphasis(self.bold.get(title, ()), self.caption),
+            )
+            for title, frame in self.shown.items()
+        ]
+        return "\n\n".join([paragraph(self.lead, format)] * bool(self.lead) + parts)
 
 
 def make_table(view: View, name: str) -> Table:
-    return find("table", name)(view)
+    table = find("table", name)(view)
+    return replace(table, caption=table.caption or _protocol(view))
+
+
+def _protocol(view: View) -> str:
+    """State the rule, the seeds and the budget."""
+    trials = view.results.trials
+    searches = trials[trials.status != "running"].groupby(["cell_id", "seed"]).size()
+
+    def span(sizes: pd.Series, noun: str) -> str:
+        return f"{sizes.min():,} to " * (sizes.nunique() > 1) + count(max(sizes, default=0), noun)
+
+    seeds = span(searches.groupby("cell_id").size(), "seed")
+    return f"Selection: {view.rule}. {seeds}, each a search of {span(searches, 'trial')}."
+
+
+def best_rows(data: pd.DataFrame, higher_is_better: bool) -> list[int]:
+    """Return the positions of the best OOD score, if there are others to be better than."""
+    values = data.ood_score.to_numpy(float) * (1 if higher_is_better else -1)
+    known = np.isfinite(values)
+    return np.flatnonzero(values == values[known].max()).tolist() if known.sum() > 1 else []
 
 
 def labelled(

@@ -8,7 +8,7 @@ from oodbench.analysis.best import missing_seeds
 from oodbench.analysis.labels import count, describe, some
 from oodbench.analysis.soundness.design import mixed_hardware
 from oodbench.analysis.soundness.models import constant_predictor, penalty
-from oodbench.report.view import View
+from oodbench.report.view import View, once_per_view
 
 TINY = 30  # rows of a split
 _SWAY = 0.005  # of a score: what one row of a tiny split must move for it to be named
@@ -36,7 +36,12 @@ def data_notes(view: View) -> pd.DataFrame:
     return notes[["dataset", "test_domain", "kind", "message"]].fillna("").drop_duplicates()
 
 
-def caveats(view: View) -> Iterator[str]:
+@once_per_view
+def caveats(view: View) -> list[str]:
+    return list(_caveats(view))
+
+
+def _caveats(view: View) -> Iterator[str]:
     yield from missing(view)
     notes = data_notes(view)
     several = len(view.results.cells[["dataset", "test_domain"]].drop_duplicates()) > 1

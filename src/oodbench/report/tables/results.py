@@ -8,7 +8,7 @@ from oodbench.analysis import best as analysis
 from oodbench.analysis.best import AVERAGE, ROW
 from oodbench.analysis.labels import describe, groups, telling
 from oodbench.analysis.selection import RULES, choose_checkpoints, is_accuracy
-from oodbench.report.tables import MISSING, Table, labelled, scores, units, with_error
+from oodbench.report.tables import MISSING, Table, best_rows, labelled, scores, units, with_error
 from oodbench.report.tables.caveats import caveats, missing
 from oodbench.report.view import View
 from oodbench.store.results import LABELS, READING
@@ -30,7 +30,14 @@ def best(view: View) -> Table:
         *_about_id(view),
         *caveats(view),
     ]
-    return labelled(view, "OOD score of the selected model", data, columns, notes)
+    table = labelled(view, "OOD score of the selected model", data, columns, notes)
+    column = table.shown[table.title].columns.get_loc("OOD")
+    bold = {
+        (row, column)
+        for _, part in groups(table.data, ["dataset", "test_domain"])
+        for row in part.index[best_rows(part, part.higher_is_better.iloc[0])]
+    }
+    return replace(table, bold={table.title: bold})
 
 
 def rules(view: View) -> Table:
@@ -123,7 +130,21 @@ def domainbed(view: View) -> Table:
         *missing(view),
     ]
     data = data.assign(select=view.rule.name, sees_test=view.rule.sees_test)
-    return Table(data, shown, notes, "DomainBed's table")
+    table = Table(data, shown, notes, "DomainBed's table")
+    ups = data.groupby("dataset").higher_is_better.first()
+    bold = {title: _best_of_columns(grid, ups.get(title, True)) for title, grid in shown.items()}
+    return replace(table, for_paper=lambda: replace(table, bold=bold))
+
+
+def _best_of_columns(grid: pd.DataFrame, higher_is_better: bool) -> set[tuple[int, int]]:
+    """Judge by the digits that are printed, so that a tie is bold twice."""
+    means = (pd.to_numeric(texts.str.split().str[0], errors="coerce") for _, texts in grid.items())
+    return {
+        (row, column)
+        for column, values in enumerate(means)
+        for row in best_rows(values.to_frame("ood_score"), higher_is_better)
+        if column
+    }
 
 
 def _grid(rows: pd.DataFrame, across: str) -> pd.DataFrame:
@@ -147,7 +168,7 @@ def _about_id(view: View) -> list[str]:
         ]
     cells = view.results.cells
     same_rows = any(one and one.get("val") == one.get("id") for one in cells.score_splits)
-    if view.rule.score == "val_score" and len(winners):
-        if same_rows or winners.id_score.equals(winners.val_score):
-            return ["ID flatters: it is scored on the rows that selected the model."]
+    flatters = same_rows or winners.id_score.equals(winners.val_score)
+    if view.rule.score == "val_score" and len(winners) and flatters:
+        return ["ID flatters: it is scored on the rows that selected the model."]
     return []

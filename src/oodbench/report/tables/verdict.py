@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from oodbench.analysis.labels import count, describe, some, telling
+from oodbench.analysis.labels import count, some
 from oodbench.analysis.verdict import ranking as analysis
 from oodbench.analysis.verdict.contest import Contest
 from oodbench.analysis.verdict.decision import BETTER, EQUIVALENT, UNDECIDED, WORSE
@@ -21,16 +22,16 @@ from oodbench.report.tables import (
     with_error,
 )
 from oodbench.report.tables.caveats import caveats
-from oodbench.report.view import NothingToShowError, View
-from oodbench.store.results import LABELS, SHARE
-
-_NOUNS = {"test_domain": "held-out domain", "variant": "grid point"}
+from oodbench.report.tables.paper import domains
+from oodbench.report.tables.subjects import place_of, subject
+from oodbench.report.view import NothingToShowError, View, once_per_view
+from oodbench.store.results import SHARE
 
 
 def ranking(view: View) -> Table:
-    parts = [analysis.ranking(contest) for contest in view.contests]
+    parts = [data for _, data in view.rankings]
     shown = {}
-    for contest, data in zip(view.contests, parts, strict=True):
+    for contest, data in view.rankings:
         columns = {
             "": data["rank"],
             contest.question.between: data["first"],
@@ -41,14 +42,24 @@ def ranking(view: View) -> Table:
             columns["outcome"] = data.outcome.fillna(MISSING).mask(data.baseline, "baseline")
         columns |= {"seeds": data.seeds, "trials": _counts(data.trials)}
         columns |= {c: _counts(data[c]) for c in ("updates", "gradients") if data[c].any()}
-        shown[f"Ranking of the {_subject(view, contest)}"] = pd.DataFrame(columns)
+        shown[f"Ranking of the {subject(view, contest)}"] = pd.DataFrame(columns)
     notes = [
         *view.notes(),
         f"{units(view)} ± is a 95% interval. The cost is that of one search.",
         *_method(view),
         *caveats(view),
     ]
-    return Table(_stamped(view, pd.concat(parts)), shown, notes, "Ranking", answer(view))
+
+    def for_paper() -> Table:
+        """Each held-out domain's scores, and then the gaps."""
+        table, joined = domains(view), {}
+        for (title, scored), ranked in zip(table.shown.items(), shown.values(), strict=True):
+            gaps = ranked.filter(["against", "gap", "outcome"]).reset_index(drop=True)
+            joined[title] = pd.concat([scored, gaps], axis=1)
+        return replace(table, shown=joined, notes=[*table.notes, *_method(view)], lead=answer(view))
+
+    data = _stamped(view, pd.concat(parts))
+    return Table(data, shown, notes, "Ranking", answer(view), for_paper=for_paper)
 
 
 def compare(view: View) -> Table:
@@ -87,9 +98,17 @@ def compare(view: View) -> Table:
     return Table(_stamped(view, data), shown, notes, "Comparisons")
 
 
+def question(view: View) -> str:
+    """Ask what `answer` answers."""
+    asked = {contest.question.noun: contest.question.baseline for contest in view.contests}
+    parts = [f"the {noun}" + f" (against {name})" * bool(name) for noun, name in asked.items()]
+    return f"With equal tuning, which of {', and which of '.join(parts)} does best under shift?"
+
+
+@once_per_view
 def answer(view: View) -> str:
     """Say in one sentence who won, by how much, and how surely."""
-    clauses = [clause for contest in view.contests for clause in _clause(view, contest)]
+    clauses = [clause for ranked in view.rankings for clause in _clause(view, *ranked)]
     if not clauses:
         return "No result yet."
     seen = f"Selected with the test domain ({view.rule.name})" * view.rule.sees_test
@@ -99,8 +118,8 @@ def answer(view: View) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _clause(view: View, contest: Contest) -> Iterator[str]:
-    table, gaps = analysis.ranking(contest), analysis.both_ways(contest)
+def _clause(view: View, contest: Contest, table: pd.DataFrame) -> Iterator[str]:
+    gaps = analysis.both_ways(contest)
     leader = table.iloc[0]
     gaps = gaps[gaps["first"] == leader["first"]].set_index("second")
     rivals = [name for name in table["first"] if name in gaps.index]
@@ -109,7 +128,7 @@ def _clause(view: View, contest: Contest) -> Iterator[str]:
             [text] = scores(table.head(1), "ood_score", "ood_high")
             yield (
                 f"with nothing to compare it with, {leader['first']} scores {text} out of "
-                f"distribution{_place(view, contest)} ({count(leader.seeds, 'seed')})"
+                f"distribution{place_of(view, contest)} ({count(leader.seeds, 'seed')})"
             )
         return
     gap, first, second = gaps.loc[rivals[0]], leader["first"], rivals[0]
@@ -120,7 +139,7 @@ def _clause(view: View, contest: Contest) -> Iterator[str]:
     size = with_error(abs(gap.difference), gap.high - gap.difference, leader.unit) + points
     tested = not math.isnan(gap.high)
     surely = f"({'95% interval, ' * tested}{count(gap.seeds, 'seed')})"
-    among = f"among the {contest.question.noun}{_place(view, contest)}"
+    among = f"among the {contest.question.noun}{place_of(view, contest)}"
     if gap.outcome in (BETTER, WORSE):
         text = f"{among}, {first} is better than {named} by {size} {surely}"
     elif gap.outcome == EQUIVALENT:
@@ -144,27 +163,6 @@ def _clause(view: View, contest: Contest) -> Iterator[str]:
     if gap.outcome == BETTER and len(close := others.index[others != BETTER]):
         text += f", but is not clearly ahead of {some(close, 1).replace('; and', ' and')}"
     yield text
-
-
-def _place(view: View, contest: Contest) -> str:
-    """Name the datasets, if the question has other contests."""
-    if sum(other.question is contest.question for other in view.contests) == 1:
-        return ", given unlabeled test inputs" * bool(contest.cells.unlabeled.any())
-    return f" on {' and '.join(contest.cells.dataset.unique())}"
-
-
-def _subject(view: View, contest: Contest) -> str:
-    """Return such as "algorithms, over 4 held-out domains: pacs, resnet50, adam"."""
-    cells = contest.cells
-    varying = telling(cells)
-    sizes = {label: cells[label].nunique() for label in varying}
-    if "dataset" in varying:
-        sizes.pop("test_domain", None)
-    over = " and ".join(count(n, _NOUNS.get(label, label)) for label, n in sizes.items())
-    shared = [label for label in LABELS if cells[label].nunique() == 1]
-    place = describe(cells.iloc[0], shared)
-    noun = contest.question.noun + _place(view, contest) * ("dataset" in varying)
-    return noun + f", over {over}" * bool(over) + f": {place}" * bool(place)
 
 
 def _gap_columns(data: pd.DataFrame) -> dict[str, object]:
