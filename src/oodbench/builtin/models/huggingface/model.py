@@ -6,10 +6,22 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
-from oodbench.api import HubName, Inputs, Model, Network, OnlyWith, Regime, Task, UserError
+from oodbench.api import (
+    HubName,
+    Inputs,
+    Model,
+    Network,
+    NoEffect,
+    OnlyWith,
+    Regime,
+    Task,
+    UserError,
+)
 from oodbench.api.text import Texts
 from oodbench.builtin.models.huggingface import images, text
 from oodbench.builtin.models.lora import Rank
+
+_ONLY_CLIP = NoEffect("only CLIP and SigLIP have a text encoder to start from")
 
 
 class Transformers(Model):
@@ -26,9 +38,11 @@ class Transformers(Model):
     """Rank of adapters that train in place of the pretrained weights; 0 trains those."""
     max_tokens: Annotated[int, Field(ge=4, le=2**20)] = 512
     """Longer texts are cut to this, or to the model's own limit if that is lower."""
-    zero_shot: Annotated[bool, OnlyWith(pretrained=True)] = True
+    zero_shot: Annotated[bool, _ONLY_CLIP] = True
     """With CLIP or SigLIP, start the head from what the text encoder makes of the class names."""
-    prompt: Annotated[str, Field(pattern=r"\{\}"), OnlyWith(zero_shot=True)] = "a photo of a {}."
+    prompt: Annotated[str, Field(pattern=r"\{\}"), OnlyWith(zero_shot=True), _ONLY_CLIP] = (
+        "a photo of a {}."
+    )
     """The text for each class, with `{}` for its name."""
 
     def regime(self) -> Regime:
