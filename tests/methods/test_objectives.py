@@ -219,3 +219,15 @@ def test_mixup_blends_the_features_of_inputs_that_are_not_numbers():
     from_tokens, _ = blends(env, x=torch.arange(4), features=lookup)
 
     assert from_tokens == blends(env)[0]
+
+
+def test_mixup_blends_the_features_of_numbers_that_stand_for_categories():
+    class Categorical(type(TASK)):
+        inputs_blend = False
+
+    seen, net = [], network()
+    net.features.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+
+    MixedRisk(Categorical(shape=(4,), outputs=3), 2.0, seed=0)(net, three_envs())
+
+    torch.testing.assert_close(seen, [three_envs().x])

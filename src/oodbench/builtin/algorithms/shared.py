@@ -96,6 +96,26 @@ def class_logits(outputs: Tensor) -> Tensor:
     return outputs if outputs.shape[1] > 1 else torch.cat([-outputs, outputs], 1) / 2
 
 
+def blended_losses(
+    task: Task, net: Network, batch: Batch, partner: Tensor, share: Tensor
+) -> Tensor:
+    """Return [rows]: the loss of each row's blend with its partner, of which it makes up `share`.
+
+    Where nothing lies between two inputs, as with texts and categories, their features blend.
+    """
+
+    def blend(values: Tensor) -> Tensor:
+        weight = share.to(values.dtype).view(-1, *[1] * (values.ndim - 1))
+        return values.index_select(0, partner).lerp(values, weight)
+
+    if task.inputs_blend and isinstance(batch.x, Tensor) and batch.x.is_floating_point():
+        outputs = net(blend(batch.x))
+    else:
+        outputs = net.from_features(blend(net.features(batch.x)))
+    own, other = (task.losses(outputs, y) for y in (batch.y, batch.y[partner]))
+    return other.lerp(own, share)
+
+
 def same(values: Tensor) -> Tensor:
     """Return [rows, rows]: whether two rows have the same value."""
     return values[:, None] == values

@@ -1,13 +1,12 @@
 from typing import Annotated
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
 from oodbench.api import Batch, Network, Objective, Phase, Rows, Run, Search, Task
-from oodbench.builtin.algorithms.shared import ForClasses
+from oodbench.builtin.algorithms.shared import ForClasses, blended_losses
 
 
 class LISA(ForClasses):
@@ -39,12 +38,7 @@ class SelectiveBlend(Objective):
         self.log(blended=float((partners != np.arange(len(batch))).mean()))
         partner = batch.send(partners)
         share = batch.send(rng.beta(self.alpha, self.alpha, len(batch)).astype(np.float32))
-        if self.task.inputs_blend and torch.is_tensor(batch.x) and batch.x.is_floating_point():
-            outputs = net(_blend(batch.x, partner, share))
-        else:
-            outputs = net.from_features(_blend(net.features(batch.x), partner, share))
-        own, other = (self.task.losses(outputs, y) for y in (batch.y, batch.y[partner]))
-        return other.lerp(own, share).mean()
+        return blended_losses(self.task, net, batch, partner, share).mean()
 
 
 def draw_partners(same: NDArray, differing: NDArray, rng: np.random.Generator) -> NDArray:
@@ -60,7 +54,3 @@ def draw_partners(same: NDArray, differing: NDArray, rng: np.random.Generator) -
     partners = np.empty_like(order)
     partners[order] = np.where(size > own_size, order[start + offset % size], order)
     return partners
-
-
-def _blend(values: Tensor, partner: Tensor, share: Tensor) -> Tensor:
-    return values[partner].lerp(values, share.view(-1, *[1] * (values.ndim - 1)))

@@ -5,12 +5,13 @@ from pydantic import Field
 from torch import Tensor
 
 from oodbench.api import Algorithm, Batch, Network, Objective, Phase, Rows, Run, Search, Task
+from oodbench.builtin.algorithms.shared import blended_losses
 
 
 class Mixup(Algorithm):
     """Train on blends of examples from two environments (Zhang et al., 2018; Yan et al., 2020).
 
-    Images and vectors are blended as inputs, and texts and categories as features.
+    Images and numbers are blended as inputs, and texts and categories as features.
     """
 
     alpha: Annotated[float, Field(gt=0), Search(0.1, 10, log=True)] = 0.2
@@ -30,13 +31,7 @@ class MixedRisk(Objective):
         self.min_envs = min(2, rows.env_count)  # the rows of a single one blend with each other
 
     def forward(self, net: Network, batch: Batch) -> Tensor:
-        partner, share = self._draw(batch)
-        if self.task.inputs_blend and isinstance(batch.x, Tensor) and batch.x.is_floating_point():
-            logits = net(_blend(batch.x, partner, share))
-        else:
-            logits = net.from_features(_blend(net.features(batch.x), partner, share))
-        own, other = (self.task.losses(logits, y) for y in (batch.y, batch.y[partner]))
-        return batch.env_means(other.lerp(own, share)).mean()
+        return batch.env_means(blended_losses(self.task, net, batch, *self._draw(batch))).mean()
 
     def _draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each row's partner, from the next environment of a random cycle, and its share."""
@@ -51,8 +46,3 @@ class MixedRisk(Objective):
         sizes = batch.members.sum(1).long()
         position = (sizes.cumsum(0) - sizes)[other] + (batch.ranks() + shift) % sizes[other]
         return batch.env.argsort(stable=True)[position], share
-
-
-def _blend(values: Tensor, partner: Tensor, share: Tensor) -> Tensor:
-    share = share.to(values.dtype).view(-1, *[1] * (values.ndim - 1))
-    return values.index_select(0, partner).lerp(values, share)
