@@ -107,6 +107,6 @@ def test_an_algorithm_learns_digits_with_one_optimizer(algorithm):
 def test_an_algorithm_ends_elsewhere_under_each_optimizer(algorithm):
     ends = [fitted(algorithm, optimizer, steps=4).net for optimizer in OPTIMIZERS]
 
-    weights = [torch.nn.utils.parameters_to_vector(net.parameters()) for net in ends]
+    weights = [torch.cat([p.flatten() for p in net.parameters()]) for net in ends]
     assert torch.stack(weights).isfinite().all()
     assert not any(torch.equal(*pair) for pair in itertools.combinations(weights, 2))
