@@ -16,7 +16,8 @@ _MOST_COLUMNS = 10
 
 @once_per_view
 def domains(view: View) -> Table:
-    parts, shown, bold = [], {}, {}
+    parts, shown = [], {}
+    bold: dict[str, set[tuple[int, int]]] = {}
     for contest, ranked in view.rankings:
         names, unit = ranked["first"], contest.cells.unit.iloc[0]
         title, columns = f"OOD score of the {subject(view, contest)}", {}
