@@ -1,5 +1,6 @@
 """Write the pages that come from the code: `make docs`. A test fails when they are stale."""
 
+import importlib
 import inspect
 from collections.abc import Callable, Iterator
 from enum import EnumType
@@ -68,6 +69,29 @@ def plugin(entry: registry.Entry, first: dict[str, str]) -> Iterator[str]:
         yield "\n".join(["```text", *lines, "```"])
 
 
+def api() -> Iterator[str]:
+    yield "# Python API"
+    yield (
+        "All that a [plugin](plugins.md) may import. `help()` gives each name's details. "
+        "[Reports](reports.md#sql-and-python)\nshows `oodbench.load`, which reads a study."
+    )
+    for part in ("", ".images", ".text", ".tables", ".files", ".search", ".reports"):
+        module = importlib.import_module(f"oodbench.api{part}")
+        named = {name: getattr(module, name) for name in sorted(module.__all__)}
+        yield f"## `{module.__name__}`"
+        told = {name: text for name, value in named.items() if (text := summary(value))}
+        yield table([{"Name": code(name), "Is": text} for name, text in told.items()])
+        if others := [code(name) for name in named if name not in told]:
+            yield f"Also: {', '.join(others)}."
+
+
+def summary(value: object) -> str:
+    own = inspect.isclass(value) or inspect.isfunction(value)
+    text = inspect.cleandoc(value.__doc__ or "") if own else ""
+    # A dataclass without a docstring has its signature as one.
+    return "" if text.startswith(f"{getattr(value, '__name__', '')}(") else text.split("\n\n")[0]
+
+
 def commands(group: typer.Typer, path: str) -> Iterator[str]:
     if not group.registered_commands and path != "oodbench" and group.registered_callback:
         yield from command(path, group.registered_callback.callback)
@@ -104,6 +128,7 @@ def parameter(one: inspect.Parameter) -> dict[str, str]:
 def pages() -> dict[str, str]:
     about = "Every command takes `--help`. A user's mistake exits non-zero with one message."
     parts = {"reference": plugins(), "commands": ["# Commands", about, *commands(app, "oodbench")]}
+    parts["api"] = api()
     return {f"{name}.md": "\n\n".join([NOTICE, *text]) + "\n" for name, text in parts.items()}
 
 

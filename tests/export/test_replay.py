@@ -91,6 +91,24 @@ def test_an_algorithms_file_is_needed_only_if_it_changed_the_network(tmp_path):
         export(tmp_path, options[:2])
 
 
+def test_a_built_in_is_not_taken_for_a_files_algorithm_of_the_same_name(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from oodbench.api import *\n"
+        "class Mine(Algorithm):\n"
+        "    unusual: int = 1\n"
+        "    def fit(self, run, data):\n"
+        "        return run.train('final', data, Phase(Risk(run.task)))\n"
+        "oodbench_algorithms = hookimpl(lambda: {'dann': __name__ + ':Mine'})\n"
+    )
+    spec = 'plugins = ["mine.py"]\nsearch.name = "none"\nalgorithms = [{ name = "dann" }]\n'
+    study = run_spec(tmp_path, spec + 'datasets = [{ name = "rotated-digits", train.steps = 3 }]')
+    registry.catalogue.cache_clear()
+
+    export(tmp_path, ["--study", study])
+
+    assert "model.pt2" in written(tmp_path)
+
+
 def test_an_edited_plugin_is_refused(tmp_path):
     options = study_of(tmp_path)
     (file := tmp_path / "mine.py").write_text(file.read_text().replace("ReLU", "Tanh"))

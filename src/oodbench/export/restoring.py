@@ -81,8 +81,10 @@ def restore(trial: StoredTrial, raw: Path) -> Restored:
     """Raise `UserError` unless the trial's weights, code and data are as they were."""
     weights, spec = _read_weights(trial), trial.spec
     # Most methods leave the network as the model built it, which a replay then confirms.
+    # If a file is missing and no name is, a built-in has the name of one of that file's plugins.
+    shadowed = _lacks_file(trial) and all(map(_is_known, spec.plugins))
     for plugin in (spec.optimizer, spec.algorithm):
-        if not _is_known(plugin):
+        if shadowed or not _is_known(plugin):
             stand_in = PluginSpec(plugin.kind, {"name": _STAND_INS[plugin.kind]})
             spec = replace(spec, **{plugin.kind: stand_in})  # type: ignore[arg-type]
     if changed := edited(trial.versions, spec.plugins):
@@ -110,7 +112,7 @@ def advising(trial: StoredTrial) -> Iterator[None]:
         yield
     except UserError as error:
         lines = [str(error)]
-        if trial.plugin_files and not all(map(_is_known, trial.spec.plugins)):
+        if _lacks_file(trial):
             options = " ".join(f"--plugin {shlex.quote(file)}" for file in trial.plugin_files)
             lines.append(f"If you trust the study's plugin files, add {options}")
         if not isinstance(error, WrongModelError):
@@ -127,6 +129,12 @@ def explaining(failure: str, kind: type[UserError] = UserError) -> Iterator[None
         if isinstance(error, UserError) or is_disk_full(error):
             raise
         raise kind(f"{failure}: {type(error).__name__}: {one_line(error)}") from error
+
+
+def _lacks_file(trial: StoredTrial) -> bool:
+    """Tell whether the trial ran code from a plugin file that has not been loaded."""
+    loaded = {path.name for path in registry.catalogue().files}
+    return any(Path(file).name in trial.versions.keys() - loaded for file in trial.plugin_files)
 
 
 def _is_known(plugin: PluginSpec) -> bool:
