@@ -8,7 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from oodbench.api import Network
 from oodbench.engine.fast.kernels import WinogradConvolution, use_cpu_kernels
+from oodbench.engine.fast.placement import place
+from oodbench.engine.hardware import Hardware
 
 
 def results(layer, x):
@@ -57,3 +60,16 @@ def test_a_layer_keeps_its_own_meaning(make, shape):
 
     assert_agree(fast, layer, torch.randn(shape))
     assert isinstance(fast, WinogradConvolution) == isinstance(layer, Doubled)
+
+
+@pytest.mark.parametrize(("stride", "shape"), [(2, (1, 1)), (2, (4, 1)), (3, (2, 2))])
+def test_a_strided_convolution_of_a_tiny_image_has_the_right_gradient_in_bf16(stride, shape):
+    torch.manual_seed(0)
+    exact = Network(nn.Conv2d(16, 16, 3, stride, 1, bias=False), nn.Identity())
+    low = place(copy.deepcopy(exact), Hardware(torch.device("cpu"), "bf16"))
+    for x in torch.randn(5, 12, 16, *shape):
+        [ours], [expected] = (
+            torch.autograd.grad(net(x).square().sum(), net.features.weight) for net in (low, exact)
+        )
+
+        assert (ours - expected).norm() < 0.02 * expected.norm()

@@ -9,7 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from oodbench.api import Binary, Classification, Metric, Network, Regression, Rows, Score, Split
+from oodbench.api import (
+    Binary,
+    Classification,
+    Metric,
+    Network,
+    Predicted,
+    Regression,
+    Rows,
+    Score,
+    Split,
+)
 from oodbench.engine.hardware import CPU
 from oodbench.engine.trainer import evaluation
 from oodbench.engine.workload import Workload
@@ -85,3 +95,42 @@ def test_many_classes_are_scored_the_same_without_keeping_their_outputs(monkeypa
 
     assert found.metrics["all test"] == pytest.approx(task.metrics(x, rows))
     assert not found.outputs["a"].outputs.numel()
+
+
+def test_binary_targets_may_be_floats():
+    outputs, targets = torch.tensor([[2.0], [-1.0], [1.0], [3.0]]), np.array([1.0, 0.0, 0.0, 1.0])
+
+    found = Binary(shape=(1,)).metrics(outputs, Rows.of(outputs, targets))
+
+    assert (found["accuracy"], found["balanced_accuracy"], found["auroc"]) == (0.75, 0.75, 1.0)
+
+
+class OwnF1(Binary):
+    def metrics(self, outputs, rows):
+        return {"macro_f1": 0.123}
+
+
+def test_a_tasks_own_metrics_decide_each_name_and_keep_a_scores_metric():
+    outputs = torch.ones(2, 1)
+    task = OwnF1(shape=(1,), val=Score("macro_f1"), ood=Score(Metric("rows", lambda s: 2.0)))
+    split = Predicted(task, outputs, Rows.of(outputs, [0, 1]))
+
+    assert task.metric_of(task.val).function(split) == 0.123
+    assert task.read(split) == {"macro_f1": 0.123, "rows": 2.0}
+
+
+class BothClasses(Binary):
+    def metrics(self, outputs, rows):
+        return {"gap": outputs[rows.targets == 1].min() - outputs[rows.targets == 0].max()}
+
+
+def test_a_metric_that_half_of_the_rows_cannot_give_still_scores_the_whole():
+    rows = Rows.of(torch.tensor([[0.0], [3.0]]), [0, 1])
+    task = BothClasses(shape=(1,), val=Score("gap"), id=Score("gap"))
+    evaluator = evaluation.Evaluator(
+        Workload(task, (Split("v", "val", rows),), rows, ""), CPU, 2, 0
+    )
+
+    scores = evaluator.measure(Network(torch.nn.Identity(), torch.nn.Identity())).scores
+
+    assert (scores.val_score, scores.id_score_a) == (3.0, None)

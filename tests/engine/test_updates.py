@@ -269,3 +269,75 @@ def test_a_placed_network_is_freed_at_once_and_its_copy_runs_its_own_weights():
 
     assert alive() is None
     assert torch.equal(twin(x), expected)
+
+
+class LookingAhead(Objective):
+    def update(self, net, batch, step):
+        grads = step.grads(risk(net, batch))
+        step.inner(net).apply(grads)
+        step.apply(grads)
+
+
+def test_an_inner_steps_second_gradient_leaves_the_networks_statistics():
+    norm = nn.BatchNorm1d(5)
+
+    trained(LookingAhead(TASK), SAM(), steps=1, net=make_net(norm))
+
+    assert norm.num_batches_tracked == 1
+
+
+def test_no_step_is_taken_by_a_gradient_that_overflowed_earlier_in_the_update():
+    stepper = make_stepper(LookingAhead(TASK), precision="fp16")
+    stepper._scale.factor.fill_(2.0**40)
+
+    stepper(make_batch())
+
+    assert torch.equal(weights(stepper.net), weights(make_net()))
+    assert stepper._scale.factor == 2.0**39
+
+
+class FusedMomentum(Optimizer):
+    def build(self, net):
+        return torch.optim.SGD(net.parameters(), 0.1, 0.9, fused=True)
+
+
+def test_a_first_step_that_is_skipped_leaves_no_unset_momentum(monkeypatch):
+    monkeypatch.setattr(torch, "empty_like", lambda tensor: torch.full_like(tensor, torch.nan))
+    stepper = make_stepper(Risk(TASK), FusedMomentum(), "fp16")
+    stepper._scale.factor.fill_(2.0**40)
+
+    stepper(make_batch())
+
+    assert not any(s["momentum_buffer"].any() for s in stepper.optimizing.opt.state.values())
+
+
+class Coupled(Objective):
+    def forward(self, net, batch):
+        return risk(net, batch).square()
+
+
+def test_the_check_of_compiled_code_keeps_to_the_micro_batch(monkeypatch):
+    monkeypatch.setattr("oodbench.engine.fast.placement.compiled", lambda function: function)
+    layer, sizes = nn.Identity(), []
+    layer.forward = lambda x: (sizes.append(len(x)), x)[1]
+
+    trained(Coupled(TASK), steps=1, net=make_net(layer), micro_batch=2, compile=True)
+
+    assert set(sizes) == {2}
+
+
+def test_a_pass_that_is_computed_again_gets_its_devices_draws_whatever_its_input(monkeypatch):
+    """Torch keeps the random state only of the devices of `checkpoint`'s tensor arguments."""
+    devices = []
+
+    def checkpoint(function, *arguments, use_reentrant):
+        devices.append([one.device.type for one in arguments if torch.is_tensor(one)])
+        return torch.zeros(1, 5)
+
+    monkeypatch.setattr("oodbench.engine.fast.placement.checkpoint", checkpoint)
+    net = place(make_net(), Hardware(torch.device("meta"), "fp32"))
+    net.features.forward.__self__.recompute_rows = 1
+
+    net.features(["one text", "another"])
+
+    assert devices == [["meta"], ["meta"]]

@@ -13,6 +13,8 @@ from oodbench.plugin.settings import Plugin
 
 
 class Optimizer(Plugin):
+    """Builds the torch optimizer that takes every step of a trial."""
+
     kind: ClassVar[str] = "optimizer"
     adaptive: ClassVar[bool | None] = None
     """Whether it scales steps by gradient statistics. Reports compare the two families."""

@@ -36,6 +36,8 @@ class NewRows:
 
 
 class Dataset(Plugin):
+    """Examples in splits, with their task and the protocol for training on them."""
+
     kind: ClassVar[str] = "dataset"
 
     accept: Annotated[tuple[Refusal, ...], NoEffect("it only lets a study begin")] = ()
@@ -85,6 +87,8 @@ class Dataset(Plugin):
 
 
 class Model(Plugin):
+    """Builds a network for a task."""
+
     kind: ClassVar[str] = "model"
 
     @abstractmethod
@@ -123,6 +127,8 @@ class Model(Plugin):
 
 
 class Algorithm(Plugin):
+    """A way to train, written as stages that the engine runs."""
+
     kind: ClassVar[str] = "algorithm"
 
     def check(self, task: Task) -> None:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Literal
 
@@ -88,34 +88,50 @@ class Task(ABC):
     @property
     def reads_outputs(self) -> bool:
         """Whether any metric needs more of a row than one number."""
-        own = type(self).metrics is not Task.metrics
-        return own or any(metric.reads_outputs for metric in self.declared().values())
+        return self._has_own_metrics or any(
+            metric.reads_outputs for metric in self.declared().values()
+        )
 
     def read(self, split: Predicted) -> dict[str, float]:
         """Measure a split, through `metrics` if a subclass has its own."""
-        own = type(self).metrics is not Task.metrics
-        return self.metrics(split.outputs, split.rows) if own else self.measure(split)
+        if not self._has_own_metrics:
+            return self.measure(split)
+        found = self.metrics(split.outputs, split.rows)
+        return found | {m.name: float(m.function(split)) for m in self._held if m.name not in found}
+
+    @property
+    def _has_own_metrics(self) -> bool:
+        return type(self).metrics is not Task.metrics
+
+    @property
+    def _held(self) -> list[Metric]:
+        named = (score.metric for score in (self.val, self.id, self.ood))
+        return [metric for metric in named if isinstance(metric, Metric)]
 
     def declared(self) -> dict[str, Metric]:
         return self._declared
 
     @cached_property
     def _declared(self) -> dict[str, Metric]:
-        named = (score.metric for score in (self.val, self.id, self.ood))
-        held = [metric for metric in named if isinstance(metric, Metric)]
-        return {metric.name: metric for metric in (*self.measures(), *held)}
+        return {metric.name: metric for metric in (*self.measures(), *self._held)}
 
     def metric_of(self, score: Score) -> Metric:
         """Return a score's metric. One that only `metrics` adds reads as the task's own does."""
         if isinstance(score.metric, Metric):
             return score.metric
         name = score.metric or self.metric
-        return self.declared().get(name) or Metric(
-            name,
-            lambda split: self.read(split).get(name, math.nan),
-            self.higher_is_better,
-            self.unit,
-        )
+        declared = self.declared().get(name)
+        if declared and not self._has_own_metrics:
+            return declared
+
+        def function(split: Predicted) -> float:
+            if name in (found := self.read(split)):
+                return found[name]
+            return declared.function(split) if declared else math.nan
+
+        if declared:
+            return replace(declared, function=function)
+        return Metric(name, function, self.higher_is_better, self.unit)
 
     def derived(self, metrics: Mapping[str, Mapping[str, float]], net: Network) -> Metrics:
         """Return a checkpoint's further metrics, computed from other splits or the weights."""
@@ -161,9 +177,9 @@ class Classification(Task):
         return outputs.softmax(1)
 
     def measures(self) -> Sequence[Metric]:
-        recall = _on_known_classes(lambda s: classes.balanced_accuracy(s.scores, s.targets))
-        f1 = _on_known_classes(lambda s: classes.macro_f1(s.predictions, s.targets))
-        area = _on_known_classes(lambda s: classes.auroc(s.probabilities, s.targets))
+        recall = _on_known_classes(lambda s, labels: classes.balanced_accuracy(s.scores, labels))
+        f1 = _on_known_classes(lambda s, labels: classes.macro_f1(s.predictions, labels))
+        area = _on_known_classes(lambda s, labels: classes.auroc(s.probabilities, labels))
         per_row = partial(Metric, reads_outputs=False)
         return [
             *super().measures(),
@@ -227,11 +243,14 @@ def _mean_score(split: Predicted) -> float:
     return split.scores.mean()
 
 
-def _on_known_classes(function: Callable[[Predicted], float]) -> Callable[[Predicted], float]:
+def _on_known_classes(
+    function: Callable[[Predicted, NDArray], float],
+) -> Callable[[Predicted], float]:
     """A split may have targets that no output stands for, as ImageNet-9's have."""
 
     def measure(split: Predicted) -> float:
-        known = 0 <= split.targets.min() <= split.targets.max() < (split.task.classes or 0)
-        return function(split) if known else math.nan
+        labels = split.targets.astype(np.int64, copy=False)  # one logit's may be floats
+        known = 0 <= labels.min() <= labels.max() < (split.task.classes or 0)
+        return function(split, labels) if known and (labels == split.targets).all() else math.nan
 
     return measure

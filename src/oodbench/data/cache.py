@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
+from oodbench.cluster.lease import leased
 from oodbench.util.errors import UserError
 from oodbench.util.hashing import digest
 
@@ -76,7 +77,9 @@ def fill_unless_busy(key: str, build: Build) -> None:
     """Do as `cached` does, unless another process is at it. Several can so share out some work."""
     if not is_cached(key, build):
         with suppress(Timeout):
-            _fill(_folder(key, build), build, timeout=0)
+            with FileLock(_lock(folder := _folder(key, build)), timeout=0):
+                pass  # it is free
+            _fill(folder, build)
 
 
 def discard(key: str, build: Build) -> None:
@@ -125,10 +128,10 @@ def _sound(folder: Path) -> _Stamps | None:
     return stamps
 
 
-def _fill(folder: Path, build: Build, timeout: float = -1) -> _Stamps | None:
+def _fill(folder: Path, build: Build) -> _Stamps | None:
     """Build a folder and return its stamps, or None if the cache was purged meanwhile."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(_lock(folder), timeout):
+    with leased(_lock(folder)):
         if stamps := _sound(folder):
             return stamps
         if folder.exists():

@@ -101,9 +101,10 @@ class Inputs(ABC):
 class Subset(Inputs):
     """Some rows of other inputs, numbered from 0. An algorithm gets no more than this."""
 
-    def __init__(self, whole: Inputs, index: NDArray) -> None:
-        self._whole, self._index = whole, index
-        self.augments, self.slow = whole.augments, whole.slow
+    def __init__(self, whole: Inputs, index: NDArray, augment: str = "auto") -> None:
+        self._original, self._index = whole, index
+        self._whole = whole if augment == "auto" else whole.with_augmentation(augment)
+        self.augments, self.slow = self._whole.augments, self._whole.slow
 
     def __len__(self) -> int:
         return len(self._index)
@@ -126,7 +127,7 @@ class Subset(Inputs):
         return self._whole.row_size
 
     def with_augmentation(self, name: str) -> "Subset":
-        return Subset(self._whole.with_augmentation(name), self._index)
+        return Subset(self._original, self._index, name)
 
     def origin(self, index: NDArray) -> NDArray:
         return self._whole.origin(self._index[index])

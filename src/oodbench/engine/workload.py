@@ -68,16 +68,27 @@ class Workload:
         if not share:
             return self.splits, []
         rng = np.random.default_rng(derive_seed(seed, "lend"))
-        splits, lent = [], []
-        for split in self.splits:
-            if split.role == "val":
-                part = random_part(split.rows, share, rng)
-                lent.append(split.rows[part])
-                split = replace(split, rows=split.rows[~part])
-            splits.append(split)
+        splits, lent = list(self.splits), []
+        chosen = [position for position, split in enumerate(splits) if split.role == "val"]
+        parts = random_parts([splits[position].rows for position in chosen], share, rng)
+        for position, part in zip(chosen, parts, strict=True):
+            rows = splits[position].rows
+            lent.append(rows[part])
+            splits[position] = replace(splits[position], rows=rows[~part])
         if not sum(map(len, lent)):
             raise UserError("This algorithm fits on validation rows, and the dataset has none.")
         return tuple(splits), [Rows.concat(lent)]
+
+
+def random_parts(several: Sequence[Rows], share: float, rng: np.random.Generator) -> list[NDArray]:
+    """Return `random_part` of each. An entity that is in several goes where it first went."""
+    parts = [random_part(rows, share, rng) for rows in several]
+    if not several or not all("entity" in rows.columns for rows in several):
+        return parts
+    entities = np.concatenate([rows.columns["entity"] for rows in several])
+    _, first, units = np.unique(entities, return_index=True, return_inverse=True)
+    ends = np.cumsum([len(rows) for rows in several])
+    return np.split(np.concatenate(parts)[first][units], ends[:-1])
 
 
 def random_part(rows: Rows, share: float, rng: np.random.Generator) -> NDArray:
@@ -196,12 +207,9 @@ def _restricted(parts: Sequence[Rows], augment: str) -> list[Rows]:
     """Return the same rows on inputs that hold nothing else, numbered from 0 part after part."""
     if len({id(part.inputs) for part in parts}) > 1:
         return [rows for part in parts for rows in _restricted([part], augment)]
-    whole = parts[0].inputs
     numbered = [np.unique(part.index, return_inverse=True) for part in parts]
-    inputs = Subset(
-        whole if augment == "auto" else whole.with_augmentation(augment),
-        np.concatenate([positions for positions, _ in numbered]),
-    )
+    kept = np.concatenate([positions for positions, _ in numbered])
+    inputs = Subset(parts[0].inputs, kept, augment)
     starts = np.cumsum([0, *(len(positions) for positions, _ in numbered)])
     return [
         replace(part, inputs=inputs, index=start + index)

@@ -1,6 +1,5 @@
 """Compiling a step's loss. Weights and settings are inputs, so a worker's trials share its code."""
 
-import warnings
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,7 +9,6 @@ from torch import Tensor
 
 from oodbench.api import Batch, Network, Objective
 
-_TOLERANCE = {"fp32": 0.005, "fp16": 0.03, "bf16": 0.05}
 _MOST_GRAPHS, _MOST_BYTES = 64, 2**30
 _recorded: list[int] = []
 """For each CUDA graph of this process, the bytes of weights that it may keep alive."""
@@ -70,22 +68,3 @@ def _compiled(function: Any, graphs: bool) -> Any:
     # With torch's own random numbers, dropout drops the same units as in an eager step.
     options: dict[str, Any] = {"triton.cudagraphs": graphs, "fallback_random": True}
     return torch.compile(function, dynamic=False, options=options)
-
-
-def disagreement(eager: list[Tensor], fast: list[Tensor], precision: str) -> str | None:
-    """Say how far a compiled step is off, if by more than rounding. Each is [loss, *gradients].
-
-    Every gradient is judged by its own size, or a wrong one could hide beside a large one.
-    """
-    sizes = torch.stack([value.norm() for value in eager])
-    gaps = torch.stack([(a - b).norm() for a, b in zip(eager, fast, strict=True)])
-    floor = 0.02 * sizes[1:].norm() + 1e-12
-    worst = (gaps / sizes.clamp(min=floor)).max().item()
-    if worst <= _TOLERANCE[precision]:
-        return None
-    return f"its loss or a gradient differs from the eager one by {worst:.1%}"
-
-
-def warn_uncompiled(cause: str) -> None:
-    first = cause.strip().partition("\n")[0]
-    warnings.warn(f"Training without torch.compile: {first}", stacklevel=1)

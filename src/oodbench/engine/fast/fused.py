@@ -69,5 +69,5 @@ def _sgd(opt: torch.optim.Optimizer, group: dict[str, Any]) -> Kernel:
     parameters = group["params"]
     buffers = [opt.state[p]["momentum_buffer"] for p in parameters] if group["momentum"] else []
     keys = ("weight_decay", "momentum", "dampening", "nesterov", "maximize")
-    fixed = {key: group[key] for key in keys} | {"is_first_step": False}
+    fixed: dict[str, Any] = {key: group[key] for key in keys} | {"is_first_step": False}
     return lambda grads: torch._fused_sgd_(parameters, grads, buffers, lr=group["lr"], **fixed)

@@ -1,4 +1,4 @@
-"""Layers that give torch's own results, to rounding, in less time on a CPU in fp32."""
+"""Layers in place of torch's own on a CPU: faster ones in fp32, and a safer one below it."""
 
 import math
 from functools import cache
@@ -18,7 +18,28 @@ def use_cpu_kernels(net: nn.Module) -> None:
         if type(module) is nn.Linear:
             module.__class__ = ConvolvedLinear
         elif isinstance(module, nn.Conv2d) and _is_wide_3x3(module):
-            module.__class__ = _with_winograd(type(module))  # type: ignore[arg-type]
+            _extend(module, WinogradConvolution)
+
+
+def guard_strided_convolutions(net: nn.Module) -> None:
+    for module in net.modules():
+        if isinstance(module, nn.Conv2d) and max(module.stride) > 1:
+            _extend(module, GuardedConvolution)
+
+
+class GuardedConvolution(nn.Conv2d):
+    """Convolves an image that is smaller than its kernel in fp32.
+
+    In bf16, oneDNN gives a wrong gradient at random for an image narrower than the stride.
+    """
+
+    def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        tiny = min(x.shape[-2:]) < max(*self.kernel_size, *self.stride)
+        if not (tiny and torch.is_autocast_enabled("cpu")):
+            return super()._conv_forward(x, weight, bias)
+        with torch.autocast("cpu", enabled=False):
+            exact = super()._conv_forward(x.float(), weight, bias)
+        return exact.to(torch.get_autocast_dtype("cpu"))
 
 
 class ConvolvedLinear(nn.Linear):
@@ -94,13 +115,16 @@ def _is_wide_3x3(layer: nn.Conv2d) -> bool:
     return plain and min(layer.in_channels, layer.out_channels) >= 128
 
 
+def _extend(layer: nn.Conv2d, ours: type[nn.Conv2d]) -> None:
+    layer.__class__ = _combined(type(layer), ours)  # type: ignore[arg-type]
+
+
 @cache
-def _with_winograd(cls: type[nn.Conv2d]) -> type[nn.Conv2d]:
+def _combined(cls: type[nn.Conv2d], ours: type[nn.Conv2d]) -> type[nn.Conv2d]:
     """A subclass keeps its own methods, and gains only where they call `Conv2d`'s convolution."""
-    if issubclass(cls, WinogradConvolution):
+    if issubclass(cls, ours):
         return cls
-    bases = (WinogradConvolution,) if cls is nn.Conv2d else (cls, WinogradConvolution)
-    return type(cls.__name__, bases, {})
+    return type(cls.__name__, (ours,) if cls is nn.Conv2d else (cls, ours), {})
 
 
 @cache

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from oodbench.api import Network
 from oodbench.engine.fast.compiling import compiled
-from oodbench.engine.fast.kernels import use_cpu_kernels
+from oodbench.engine.fast.kernels import guard_strided_convolutions, use_cpu_kernels
 from oodbench.engine.hardware import Hardware
 
 
@@ -24,6 +24,8 @@ def place(net: Network, hardware: Hardware) -> Network:
             module.to(memory_format=torch.channels_last)
     if not hardware.is_gpu and hardware.precision == "fp32":
         use_cpu_kernels(net)
+    elif not hardware.is_gpu:
+        guard_strided_convolutions(net)
     if not _pass_of(net.features):
         # A method: the compiler knows a callable object by its identity, new in each trial.
         net.features.forward = FeaturePass(net.features, hardware).forward
@@ -91,7 +93,13 @@ class FeaturePass:
         if others or named or not 0 < self.recompute_rows < len(x):
             return self._run(call, x, *others, **named)
         passes = even_passes(len(x), self.recompute_rows, self.features)
-        return torch.cat([checkpoint(self._run, call, x[p], use_reentrant=False) for p in passes])
+        # Torch repeats dropout's draws only on the devices of tensor arguments, and text is none.
+        marker = torch.empty(0, device=self.hardware.device)
+
+        def run(part: Any, _: Tensor) -> Tensor:
+            return self._run(call, part)
+
+        return torch.cat([checkpoint(run, x[p], marker, use_reentrant=False) for p in passes])
 
     def _is_hooked(self) -> bool:
         _, *layers = self.features.modules()

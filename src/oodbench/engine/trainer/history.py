@@ -21,6 +21,8 @@ class History:
     predictions: Predictions | None = None
     """Of the selected checkpoint."""
     val_score: float | None = None
+    penalty_from: int | None = None
+    """The objective's, once it was set up."""
     backward_passes: int = 0
     micro_batch: int | None = None
     """Rows a pass, if memory forced fewer than the settings ask for."""

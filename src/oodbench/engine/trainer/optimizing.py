@@ -44,6 +44,7 @@ class Optimizing:
             self.opt.param_groups[:] = [
                 part for group in self.opt.param_groups for part in self._by_rate(group)
             ]
+        _start_fused_momentum(self.opt)
         self._rates = [group["lr"] for group in self.opt.param_groups]
         self._used: list[float] = []
         if self.opt._optimizer_step_pre_hooks:  # what those do to a rate is for one step only
@@ -102,6 +103,14 @@ class Optimizing:
             group | {"params": parameters, "lr": group["lr"] * multiple}
             for multiple, parameters in members.items()
         ]
+
+
+def _start_fused_momentum(opt: torch.optim.Optimizer) -> None:
+    """Torch's fused SGD leaves its buffers as it found the memory if its first step is skipped."""
+    for group in opt.param_groups if isinstance(opt, torch.optim.SGD) else ():
+        if group["fused"] and group["momentum"] and not group["dampening"]:
+            for parameter in filter(lambda p: p.requires_grad, group["params"]):
+                opt.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
 
 
 def _note_rates(rates: list[float], opt: torch.optim.Optimizer, *_: Any) -> None:

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,14 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from oodbench.api import Algorithm, Model, Network, Optimizer, Phase, Risk, Rows
+from oodbench.api import Algorithm, Model, Network, Optimizer, Phase, Rows
 from oodbench.api.run import FINAL
 from oodbench.cluster.lease import leased
 from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.evaluation import Evaluator
 from oodbench.engine.trainer.history import History
+from oodbench.engine.trainer.keys import StageKeys
 from oodbench.engine.trainer.saving import load, save
 from oodbench.engine.trainer.stage import Observer, PausedError, Recipe, Stage, freezing
 from oodbench.engine.workload import Workload
@@ -27,7 +27,7 @@ from oodbench.spec import TrialSpec
 from oodbench.store.records import Checkpoint, Event, Progress
 from oodbench.util.errors import UserError
 from oodbench.util.files import replacing
-from oodbench.util.hashing import derive_seed, digest
+from oodbench.util.hashing import derive_seed
 
 _PROGRESS_SECONDS = 2.0
 
@@ -68,7 +68,7 @@ class Finished:
 
     @property
     def penalty_from(self) -> int | None:
-        return self.planned.recipe.objective.penalty_from if self.planned else None
+        return self.history.penalty_from
 
 
 class Trainer:
@@ -85,7 +85,7 @@ class Trainer:
         self.rng = np.random.default_rng(derive_seed(spec.seed, "algorithm"))
         workload, given = workload.hand_over(spec, self._algorithm.validation_share())
         self._data, self.validation, self.unlabeled = given.train, given.validation, given.unlabeled
-        self._fingerprint = workload.fingerprint
+        self._keys = StageKeys(spec, workload, self._data, hardware, workspace.code)
         self._evaluator = Evaluator(workload, hardware, spec.train.train_sample, spec.seed)
         self._finished: list[Finished] = []
         self._new_networks = 0
@@ -99,7 +99,7 @@ class Trainer:
         planned = self._plan(rows, phase)
         net = self._network(planned)
         history = self._load_or_train(net, planned, self._observer(name, planned.recipe))
-        net.load_state_dict(history.last)
+        net.train().load_state_dict(history.last)  # in one mode, whether trained here or loaded
         self._finished.append(Finished(name, net, history, planned))
         self._new_networks = 0
         self._reseed("between")
@@ -165,6 +165,10 @@ class Trainer:
         # A copy keeps the objective's state from leaking into `fit`, which a resume would miss.
         objective = copy.deepcopy(phase.objective, {id(self.task): self.task})
         train = phase.train or self.settings
+        unlabeled = self.unlabeled
+        if train.augment not in ("auto", self.settings.augment):
+            rows = _augmented(rows, train.augment)
+            unlabeled = unlabeled and _augmented(unlabeled, train.augment)
         recipe = Recipe(
             rows,
             objective,
@@ -172,8 +176,8 @@ class Trainer:
             phase.optimizer or self.optimizer,
             phase.rate,
             (phase.freeze,) if isinstance(phase.freeze, str) else tuple(phase.freeze),
-            self.unlabeled,
-            0 if self._spec.select_before_penalty else objective.penalty_from or 0,
+            unlabeled,
+            self._spec.select_before_penalty,
         )
         return Planned(recipe, phase.start, len(self._finished), phase.keep_checkpoints)
 
@@ -184,8 +188,7 @@ class Trainer:
         with leased(folder / "lock"):
             if state := load(result):
                 history = History.from_state_dict(state)
-                for checkpoint in history.checkpoints:
-                    observer.on_checkpoint(checkpoint)
+                observer.catch_up(history, planned.recipe)
                 return history
             history = self._train(net, planned, observer, resume, planned.keep_checkpoints)
             save(history.state_dict(), result)
@@ -229,36 +232,8 @@ class Trainer:
         seed = derive_seed(self._spec.seed, "batches", planned.position)
         return Stage(net, planned.recipe, self._evaluator, seed)
 
-    @cached_property
-    def _context(self) -> str:
-        """All that decides every stage of this trial, but for the algorithm."""
-        spec, data = self._spec, self._data
-        return digest(
-            [self._fingerprint, data.inputs.origin(data.index), spec.seed, spec.unlabeled],
-            [spec.dataset.entry, spec.model.entry, spec.optimizer.entry],
-            [
-                self._algorithm.validation_share(),
-                self.hardware.device.type,
-                self.hardware.precision,
-            ],
-            [self._workspace.code.get(kind) for kind in ("dataset", "model", "optimizer")],
-        )
-
     def _folder(self, planned: Planned) -> Path:
-        recipe, start, algorithm = planned.recipe, planned.start, self._spec.algorithm
-        rows, train = recipe.rows, recipe.train
-        # Only plain ERM from a new network is known to be the same whichever method asks for it.
-        plain = type(recipe.objective) is Risk and recipe.objective.task is self.task
-        shared = plain and start is None and rows.inputs is self._data.inputs
-        in_order = train.batch_size == "full" and (np.diff(rows.env) >= 0).all()
-        drawn_by_env = train.balance and not in_order
-        key = digest(
-            [self._context, planned.position, train.model_dump(), repr(recipe.optimizer)],
-            [recipe.rate, recipe.frozen, recipe.select_from],
-            [rows.index, rows.targets, rows.env if drawn_by_env or not shared else None],
-            None if shared else [algorithm.entry, self._workspace.code.get("algorithm")],
-            start and [v.cpu().numpy() for v in start.state_dict().values()],
-        )
+        key = self._keys.of(planned.recipe, planned.start, planned.position)
         folder = self._workspace.stages / key
         folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -267,9 +242,9 @@ class Trainer:
         scores: list[float] = []
         workspace, steps = self._workspace, recipe.steps
 
-        def on_checkpoint(checkpoint: Checkpoint) -> None:
+        def on_checkpoint(checkpoint: Checkpoint, selectable: bool) -> None:
             workspace.report(replace(checkpoint, stage=stage))
-            if not recipe.may_select(checkpoint.step):
+            if not selectable:
                 return
             if checkpoint.scores and checkpoint.scores.val_score is not None:
                 scores.append(checkpoint.scores.val_score)
@@ -290,6 +265,10 @@ class Trainer:
         self.hardware.seed(
             derive_seed(self._spec.seed, purpose, *position or [len(self._finished)])
         )
+
+
+def _augmented(rows: Rows, name: str) -> Rows:
+    return replace(rows, inputs=rows.inputs.with_augmentation(name))
 
 
 @dataclass(frozen=True, eq=False)

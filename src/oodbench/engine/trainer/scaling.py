@@ -28,9 +28,12 @@ class LossScale(nn.Module):
     def step(self, opt: torch.optim.Optimizer, direct: Callable[[], None]) -> None:
         direct()
 
+    def end_update(self) -> None:
+        pass
+
 
 class DynamicLossScale(LossScale):
-    """Skips a step if any gradient since the last one overflowed, and then halves the scale."""
+    """Once a gradient overflows, skips the rest of that update's steps and halves the scale."""
 
     factor: Tensor
     streak: Tensor
@@ -43,10 +46,10 @@ class DynamicLossScale(LossScale):
         self.register_buffer("overflowed", torch.zeros((), device=device))
 
     def scale(self, loss: Tensor) -> Tensor:
-        return loss * self.factor.clone()  # a graph may outlive this value
+        return loss * self.factor
 
     def unscaled(self, grads: list[Tensor]) -> list[Tensor]:
-        return list(torch._foreach_div(grads, self.factor.clone()))
+        return list(torch._foreach_div(grads, self.factor))
 
     def screened(self, grads: list[Tensor]) -> list[Tensor]:
         with torch.no_grad():
@@ -65,6 +68,8 @@ class DynamicLossScale(LossScale):
             del opt.grad_scale, opt.found_inf
         else:
             self._step_and_undo(opt)
+
+    def end_update(self) -> None:
         torch._amp_update_scale_(
             self.factor, self.streak, self.overflowed, _GROWTH, _BACKOFF, _INTERVAL
         )
@@ -93,7 +98,9 @@ class DynamicLossScale(LossScale):
     def _changeable(self, opt: torch.optim.Optimizer, stepped: list[Tensor]) -> dict[Any, Tensor]:
         def tensors(parameter: Tensor) -> Iterator[tuple[Any, Tensor]]:
             for name, value in {"": parameter, **opt.state.get(parameter, {})}.items():
-                if torch.is_tensor(value) and value.is_floating_point() and name != "step":
+                # What an optimizer keeps on the host, as NAdam does, counts steps.
+                beside = torch.is_tensor(value) and value.device == parameter.device
+                if beside and value.is_floating_point() and name != "step":
                     yield (id(parameter), name), value
 
         return {key: value for parameter in stepped for key, value in tensors(parameter)}

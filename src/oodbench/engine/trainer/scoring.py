@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from oodbench.api import Metric, Metrics, Predicted, Rows, Score, Split, Task
-from oodbench.engine.workload import random_part
+from oodbench.engine.workload import random_parts
 from oodbench.store.records import Scores
 from oodbench.util.errors import UserError, suggest
 from oodbench.util.hashing import derive_seed
@@ -101,11 +101,8 @@ class Scoring:
         if not val & own:
             return []
         rng = np.random.default_rng(derive_seed(self._seed, "halves"))
-        first = {
-            split.name: random_part(split.rows, 0.5, rng)
-            for split in self.splits
-            if split.name in val | own
-        }
+        halved = {split.name: split.rows for split in self.splits if split.name in val | own}
+        first = dict(zip(halved, random_parts(list(halved.values()), 0.5, rng), strict=True))
         sides: dict[str, NDArray] = {
             name: np.concatenate([first[split.name] for split in self.pools[name].splits])
             for name in (*self.val.names, *self.id.names)
@@ -128,5 +125,8 @@ class Scoring:
         metrics = {}
         for name, (positions, rows) in half.items():
             split = self.pools[name].of(outputs).select(positions, rows)
-            metrics[name] = {key: float(metric.function(split)) for key, metric in wanted.items()}
+            try:
+                metrics[name] = {key: float(one.function(split)) for key, one in wanted.items()}
+            except Exception:  # a task's own metric may need a class or group that a half lacks
+                return {}
         return metrics

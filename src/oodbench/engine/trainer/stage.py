@@ -18,6 +18,7 @@ from oodbench.engine.fast.placement import live_batch_norms
 from oodbench.engine.trainer.averaging import make_average
 from oodbench.engine.trainer.evaluation import DivergedError, Evaluator
 from oodbench.engine.trainer.history import History
+from oodbench.engine.trainer.overrides import overrides
 from oodbench.engine.trainer.saving import load, save
 from oodbench.engine.trainer.step import Stepper
 from oodbench.store.records import Checkpoint
@@ -38,8 +39,12 @@ class PausedError(BaseException):
 
 @dataclass(frozen=True)
 class Observer:
-    on_checkpoint: Callable[[Checkpoint], None] = lambda checkpoint: None
+    on_checkpoint: Callable[[Checkpoint, bool], None] = lambda checkpoint, selectable: None
     on_step: Callable[[int, int], None] = lambda step, total: None
+
+    def catch_up(self, history: History, recipe: "Recipe") -> None:
+        for checkpoint in history.checkpoints:
+            self.on_checkpoint(checkpoint, recipe.may_select(checkpoint.step, history))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +58,20 @@ class Recipe:
     rate: float = 1.0
     frozen: tuple[str, ...] = ()
     unlabeled: Rows | None = None
-    select_from: int = 0
-    """The first step that may be selected. The last one always may."""
+    select_before_penalty: bool = False
 
     @property
     def steps(self) -> int:
         return self.train.total_steps(len(self.rows))
 
-    def may_select(self, step: int) -> bool:
-        return step >= min(self.select_from, self.steps - 1)
+    def may_select(self, step: int, history: History) -> bool:
+        """The last step always may be."""
+        return self.select_before_penalty or step >= min(history.penalty_from or 0, self.steps - 1)
 
     def check(self, objective: Objective, net: Network) -> None:
         """Raise if the objective cannot work as it is meant to."""
-        objective.check(net, self.rows)
+        check = type(objective).check if overrides(objective, "check") else Objective.check
+        check(objective, net, self.rows)
         size = self.train.batch_size
         if size != "full" and size < objective.min_envs:
             raise UserError(f"it needs a train.batch_size of at least {objective.min_envs}.")
@@ -87,7 +93,8 @@ class Stage:
             net, objective, recipe.optimizer, train, self.total, self.hardware, recipe.rate
         )
         self.average = make_average(net, train, objective.average_from)
-        self.history = History()
+        start = objective.penalty_from
+        self.history = History(penalty_from=None if start is None else int(start))
         self._next_step = 0
         self._sums: dict[str, tuple[Any, int]] = {}
         self._twin: Network | None = None
@@ -99,8 +106,7 @@ class Stage:
         """Train to the last step. `keep_in` receives the weights of every checkpoint."""
         if state := load(resume_file):
             self._load(state)
-        for checkpoint in self.history.checkpoints:
-            observer.on_checkpoint(checkpoint)
+        observer.catch_up(self.history, self.recipe)
         train, rows = self.recipe.train, len(self.recipe.rows)
         save_at = time.monotonic() + save_every
         for batch in self.sampler.batches(range(self._next_step, self.total), self.hardware.device):
@@ -114,11 +120,12 @@ class Stage:
             if reads and not math.isfinite(self._sums["objective"][0]):
                 raise DivergedError
             if is_checkpoint:
-                checkpoint = self._checkpoint(batch.step)
+                selectable = self.recipe.may_select(batch.step, self.history)
+                checkpoint = self._checkpoint(batch.step, selectable)
                 if keep_in:
                     save(self.history.last, keep_in / f"{batch.step}.pt")
                 try:
-                    observer.on_checkpoint(checkpoint)
+                    observer.on_checkpoint(checkpoint, selectable)
                 except PausedError:
                     self._save(resume_file)
                     raise
@@ -141,14 +148,14 @@ class Stage:
 
     def _add(self, name: str, term: Tensor | float) -> None:
         total, count = self._sums.get(name, (0.0, 0))
-        self._sums[name] = total + term, count + 1
+        self._sums[name] = total + (term if torch.is_tensor(term) else float(term)), count + 1
 
     def _set_up(self, objective: Objective) -> Objective:
         rows = self.recipe.rows
         if not hasattr(objective, "envs"):
             objective.envs = rows.env_count
         self.recipe.check(objective, self.net)
-        if type(objective).setup is not Objective.setup:
+        if overrides(objective, "setup"):
             width = self.evaluator.outputs(self.net, rows[:2], head=False).shape[1]
             objective.setup(self.net, width)
         return objective
@@ -159,7 +166,7 @@ class Stage:
             net.get_submodule(name).eval()
         return net
 
-    def _checkpoint(self, step: int) -> Checkpoint:
+    def _checkpoint(self, step: int, selectable: bool) -> Checkpoint:
         net, stepper, history = self._evaluated_network(), self.stepper, self.history
         found = self.evaluator.measure(net)
         found.metrics["train"] |= {name: float(sum_) / n for name, (sum_, n) in self._sums.items()}
@@ -167,7 +174,7 @@ class Stage:
         history.backward_passes = stepper.backward_passes
         if stepper.micro_batch != self.recipe.train.micro_batch:
             history.micro_batch = stepper.micro_batch
-        return history.add(step, found, net, self.evaluator, self.recipe.may_select(step))
+        return history.add(step, found, net, self.evaluator, selectable)
 
     def _evaluated_network(self) -> Network:
         optimizing = self.stepper.optimizing

@@ -1,18 +1,21 @@
 """One update: loss, gradients, schedule and optimizer, with no wait for the device."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from oodbench.api import Batch, Network, Objective, Optimizer, Train
-from oodbench.engine.fast.compiling import CompiledLoss, disagreement, warn_uncompiled
+from oodbench.engine.fast.checking import CompileCheck
+from oodbench.engine.fast.compiling import CompiledLoss
 from oodbench.engine.fast.placement import even_passes, feature_passes, live_batch_norms
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.optimizing import Optimizing, rate_multiples, trainable
+from oodbench.engine.trainer.overrides import module_rates, overrides
+from oodbench.engine.trainer.rewinding import Rewinder, unchanged_buffers
 from oodbench.engine.trainer.scaling import DynamicLossScale, LossScale
 from oodbench.engine.trainer.updates import Reached, Update, Wanted
 from oodbench.util.errors import UserError
@@ -33,22 +36,25 @@ class Stepper:
     ) -> None:
         self.net, self.objective = net, objective.to(hardware.device)
         self._train, self._total, self._hardware, self._rate = train, total, hardware, rate
-        self._is_loss = type(objective).update is Objective.update
+        self._is_loss = not overrides(objective, "update")
         self._passes = feature_passes(net, objective)
         self._scale = (
             DynamicLossScale(hardware.device) if hardware.precision == "fp16" else LossScale()
         )
-        multiples = rate_multiples(net, train, objective.rates)
+        multiples = rate_multiples(net, train, module_rates(objective))
         joint = _joined(net, objective) if trainable(objective) else net
+        if not multiples.keys() <= {*net.parameters(), *objective.parameters()}:
+            raise UserError(
+                f"{type(objective).__name__}.rates names a module that is not being trained. "
+                "For a part of the network, set it in `setup`, which gets the stage's own copy."
+            )
         self.optimizing = Optimizing(optimizer, joint, multiples, train, self._scale)
         self._inner: dict[str, tuple[nn.Module, Optimizing]] = {}
-        owners = [] if objective.traceable else [m for m in objective.modules() if m.training]
-        self._state_slots = [(m, name) for m in owners for name, _ in m.named_buffers("", False)]
-        self._at_start: tuple[list[Tensor], list[Tensor]] = ([], [])
+        self._rewinder = Rewinder(objective, hardware, optimizer.needs_closure)
         self.micro_batch = train.micro_batch
         self.backward_passes = 0
         self._compiled_loss: CompiledLoss | None = None
-        self._trusted: set[object] = set()
+        self._compile_check = CompileCheck(hardware)
         self._compiling = self._choose_compiling()
 
     def __call__(self, batch: Batch) -> Tensor:
@@ -56,31 +62,29 @@ class Stepper:
         resets = self.objective.reset_optimizer_at
         if batch.step in (resets if isinstance(resets, tuple) else (resets,)):
             self.optimizing.reset()
-        needs_closure = self.optimizing.plugin.needs_closure
-        state = [getattr(module, name).clone() for module, name in self._state_slots]
-        self._at_start = state, self._hardware.random_state() if needs_closure else []
+        self._rewinder.mark()
         while True:
             update, passes = Update(self, batch), self.backward_passes
+            self._size_passes()
             try:
-                if self._compiling:
-                    self._check_compiled(batch)
+                self._compiling = self._compiling and self._compiled_agrees(batch)
                 self._run(update)
+                self._scale.end_update()
                 return update.value
             except torch.OutOfMemoryError:
                 if update.moved:
                     raise
             self._shrink(len(batch))  # out here, where the failed pass's memory is free again
-            self._set_state([value.clone() for value in state])
+            self._rewinder.restore_buffers()
             self.backward_passes = passes
 
     def rate(self, step: int) -> float:
-        return (
-            self._rate * self.objective.rate_factor(step) * self._train.lr_factor(step, self._total)
-        )
+        scheduled = self._train.lr_factor(step, self._total)
+        return float(self._rate * self.objective.rate_factor(step) * scheduled)
 
     def replay(self, batch: Batch, wanted: Wanted) -> Tensor:
         """Compute one step's gradients again, from the update's first state, and change nothing."""
-        with self._as_at_start(wanted.optimizing.net):
+        with self._rewinder.at_start(*{self.optimizing.net, wanted.optimizing.net}):
             try:
                 self._run(Update(self, batch, wanted))
             except Reached as reached:
@@ -119,6 +123,7 @@ class Stepper:
                 Optimizing(outer.plugin, net, multiples, self._train, self._scale),
             )
             self._passes += feature_passes(twin)
+            self._size_passes()
         return self._inner[name]
 
     def finish(self) -> None:
@@ -154,12 +159,14 @@ class Stepper:
         both = self.net.named_modules(prefix="net"), self.objective.named_modules(prefix="own")
         return {name: module for named in both for name, module in named}
 
-    def _run(self, update: Update) -> None:
+    def _size_passes(self) -> None:
         whole = self._is_loss and self.objective.additive
         for one in self._passes:
             # A penalty couples the rows, so it sees the whole batch's features, and each pass's
             # activations are computed again on the way back.
             one.recompute_rows = 0 if whole else self.micro_batch
+
+    def _run(self, update: Update) -> None:
         if self._is_loss:
             update.descend(self.optimizing, lambda: self._differentiate(update.batch))
         else:
@@ -191,7 +198,7 @@ class Stepper:
     def _recomputing(self) -> Any:
         """Return a block in which passes that run again do not count in BatchNorm's statistics."""
         again = [one.features for one in self._passes if one.recompute_rows]
-        return _unchanged(*again) if again else nullcontext()
+        return unchanged_buffers(*again) if again else nullcontext()
 
     def _choose_compiling(self) -> bool:
         train, objective = self._train, self.objective
@@ -205,32 +212,15 @@ class Stepper:
             self._compiled_loss = CompiledLoss(objective, self.net, self._hardware.device)
         return True
 
-    def _check_compiled(self, batch: Batch) -> None:
+    def _compiled_agrees(self, batch: Batch) -> bool:
         """Hold compiled code against eager code, on each shape of batch and under each penalty."""
-        penalised = batch.step >= (self.objective.penalty_from or 0)
-        if (case := (len(batch), len(batch.env_ids), penalised)) in self._trusted:
-            return
-        eager = self._trial_run(batch, compiling=False)
-        if not torch.stack([value.isfinite().all() for value in eager]).all():
-            return  # it is diverging, or its loss scale has yet to settle
-        try:
-            # A CUDA graph is warmed up, then recorded, and only then replayed.
-            for _ in range(3 if self._hardware.is_gpu else 1):
-                fast = self._trial_run(batch, compiling=True)
-            fault = disagreement(eager, fast, self._hardware.precision)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # the compiler raises many kinds
-            fault = f"it failed with {error}"
-        if fault:
-            self._compiling = False
-            warn_uncompiled(fault)
-        self._trusted.add(case)
+        case = len(batch), len(batch.env_ids), batch.step >= (self.objective.penalty_from or 0)
+        return self._compile_check.passes(case, partial(self._dry_run, batch))
 
-    def _trial_run(self, batch: Batch, compiling: bool) -> list[Tensor]:
+    def _dry_run(self, batch: Batch, compiling: bool) -> list[Tensor]:
         """Return the loss and every gradient, and change nothing."""
         self.optimizing.clear()
-        with self._as_at_start(self.net):
+        with self._rewinder.at_start(self.net):
             loss = self._accumulate_loss(batch, compiling).clone()
         grads = [
             torch.zeros_like(p) if p.grad is None else p.grad.clone()
@@ -238,25 +228,6 @@ class Stepper:
         ]
         self.optimizing.clear()
         return [loss, *self._scale.unscaled(grads)]
-
-    @contextmanager
-    def _as_at_start(self, net: nn.Module) -> Iterator[None]:
-        state, random_state = self._at_start
-        now = [getattr(module, name) for module, name in self._state_slots]
-        logged, self.objective.logged = self.objective.logged, {}
-        self._set_state([value.clone() for value in state])
-        try:
-            with self._hardware.own_randomness(), _unchanged(net):
-                if random_state:
-                    self._hardware.set_random_state(random_state)
-                yield
-        finally:
-            self._set_state(now)
-            self.objective.logged = logged
-
-    def _set_state(self, values: list[Tensor]) -> None:
-        for (module, name), value in zip(self._state_slots, values, strict=True):
-            setattr(module, name, value)
 
     def _shrink(self, rows: int) -> None:
         size = min(self.micro_batch or rows, rows)
@@ -274,14 +245,3 @@ def _joined(net: Network, objective: Objective) -> Network:
     joint = Network(net.features, net.head, net.taps)
     joint.others = nn.ModuleList([net, objective])
     return joint
-
-
-@contextmanager
-def _unchanged(*modules: nn.Module) -> Iterator[None]:
-    buffers = [buffer for module in modules for buffer in module.buffers()]
-    before = [buffer.clone() for buffer in buffers]
-    try:
-        yield
-    finally:
-        for buffer, value in zip(buffers, before, strict=True):
-            buffer.data.copy_(value)  # unseen by autograd, for which a graph may still hold it
