@@ -26,7 +26,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORT = ["--set=search.trials=2", "--set=datasets.*.train.steps=3"]
 SHORTER = {
     "quickstart.toml": ["--set=datasets.0.train.eval_every=1"],
-    "visits.toml": ["--set=seeds=[0]", "--set=datasets.0.test=North"],
+    "visits.toml": ["--set=seeds=[0]", "--set=datasets.0.test=East"],
     "sem.toml": ['--set=algorithms=[{name="erm"}]', "--set=seeds=[0]"],
 }
 NEEDS_MORE = re.compile(r"data get|pacs|mnist|wilds|reiil|--cluster|--install-completion")
@@ -84,6 +84,7 @@ def files(tmp_path_factory):
     patients.to_csv(folder / "patients.csv", index=False)
     visits = patients.drop(columns=["note", "photo"]).assign(outcome=(x[:, 0] + x[:, 1] > 0) * 1)
     visits.to_csv(folder / "visits.csv", index=False)
+    visits[:5].to_csv(folder / "new.csv", index=False)
     rows = patients.rename(columns={"age": "a", "bmi": "b", "outcome": "y", "hospital": "site"})
     rows.to_csv(folder / "rows.csv", index=False)
     plugin, *_ = blocks(ROOT / "docs/write-a-method.md", "python")

@@ -2,11 +2,12 @@ import re
 import textwrap
 
 import pytest
+from harness import write_spec
 from typer.testing import CliRunner
 
 from oodbench.cli import app
 from oodbench.plugin import registry, versions
-from oodbench.spec import TrialSpec
+from oodbench.spec import TrialSpec, load_study
 from oodbench.spec.describe import describe
 from oodbench.util.errors import UserError
 
@@ -166,3 +167,20 @@ def test_a_newcomers_mistake_in_a_plugin_file_is_named(tmp_path, old, new, messa
     with pytest.raises(UserError, match=message):  # noqa: PT012
         registry.add_file(tmp_path / "mine.py")
         registry.load("algorithm", "mine")
+
+
+def test_a_later_study_gets_the_built_in_whose_name_an_earlier_ones_file_took(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from oodbench.api import Algorithm, hookimpl\n"
+        "class Mine(Algorithm):\n"
+        "    def fit(self, run, data): ...\n"
+        "oodbench_algorithms = hookimpl(lambda: {'dann': __name__ + ':Mine'})\n"
+    )
+    spec = 'datasets = [{ name = "rotated-digits" }]\nalgorithms = [{ name = "dann" }]'
+
+    packages = []
+    for text in (f'plugins = ["mine.py"]\n{spec}', spec):
+        load_study(write_spec(tmp_path, text))
+        packages.append(registry.find("algorithm", "dann").package)
+
+    assert packages == ["mine.py", "oodbench"]

@@ -124,6 +124,16 @@ def catalogue() -> Catalogue:
     return found
 
 
+def use_files(sources: Mapping[Path, bytes | None]) -> dict[Path, bytes]:
+    """Take in one study's plugin files, and return their sources.
+
+    Those of an earlier study in this process are dropped, as they may hold a built-in's name.
+    """
+    if catalogue().files.keys() - {path.resolve() for path in sources}:
+        catalogue.cache_clear()
+    return {path: add_file(path, source) for path, source in sources.items()}
+
+
 def add_file(path: Path, source: bytes | None = None) -> bytes:
     """Take in the hooks of one Python file, as if it were an installed package.
 

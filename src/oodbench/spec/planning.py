@@ -39,7 +39,7 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     try:
         spec = read_spec(path, overrides)
         files = (beside(path.parent, file) for file in spec.plugins)
-        plugins = {file: registry.add_file(file) for file in files}
+        plugins = registry.use_files(dict.fromkeys(files))
         cells = _Planner(spec, path.parent).plan()
         question = spec.compare.resolved(cells, len(spec.seeds))
         return Study(spec.model_copy(update={"compare": question}), cells, plugins)

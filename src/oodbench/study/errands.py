@@ -16,7 +16,7 @@ _ATTEMPTS = 2
 
 def choose_precision(job: Job) -> str:
     """Return what `precision = "auto"` means for this trial on this worker."""
-    _load_plugins(job)
+    registry.use_files(job.plugins)
     return hardware_for(job).precision
 
 
@@ -24,7 +24,7 @@ def run_and_deliver(
     name: str, code: Mapping[str, str], job: Job, on_write: Callable[[], None] | None = None
 ) -> Delivery:
     """Run a trial under the driver's `code`, and again if its files turn out to be damaged."""
-    _load_plugins(job)
+    registry.use_files(job.plugins)
     if changed := edits(code, editable(job.spec.plugins)):
         raise WorkerUnfitError(
             f"{changed[0]} on {platform.node()} differs from the code that this run began with. "
@@ -44,8 +44,3 @@ def run_and_deliver(
             return delivery
         journal.path.unlink(missing_ok=True)
     raise WorkerUnfitError(f"{platform.node()} does not read back what it wrote in {job.folder}.")
-
-
-def _load_plugins(job: Job) -> None:
-    for file, source in job.plugins.items():
-        registry.add_file(file, source)

@@ -64,8 +64,7 @@ def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> TrialResu
     """
     _leave_if_gpu_is_broken()
     tune_process()
-    for file, source in job.plugins.items():
-        registry.add_file(file, source)
+    registry.use_files(job.plugins)
     job.folder.mkdir(parents=True, exist_ok=True)
     journal = Journal(job.folder, on_write)
     # A worker that has lost its driver may still be on this trial.
