@@ -110,6 +110,11 @@ class View(Evidence):
     def rankings(self) -> list[tuple[Contest, pd.DataFrame]]:
         return [(contest, ranking(contest)) for contest in self.contests]
 
+    def metric_of(self, contest: Contest) -> str:
+        """Name what a contest ranks by, which is a mean of several metrics over unlike datasets."""
+        names = self.results.metric_names()[contest.cells.index].unique()
+        return str(names[0]) if len(names) == 1 else "mean score"
+
     def arguments(self) -> list[str]:
         """Return the command that reports exactly this view, from any folder."""
         words = ["oodbench", "report", f"--study={self.results.folder.resolve()}"]

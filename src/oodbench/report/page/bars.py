@@ -35,6 +35,8 @@ def ranking_bars(view: View) -> Iterator[Bars]:
         if np.isnan(values).all():
             continue
         percent = data.unit.iloc[0] == SHARE
+        if percent:  # few seeds give intervals far beyond what a share can be
+            values = values.clip(min(0, ends.ood_score.min()), max(1, ends.ood_score.max()))
         locator = MaxNLocator(4, steps=[1, 2, 5, 10])
         ticks = np.array(
             locator.tick_values(*locator.nonsingular(np.nanmin(values), np.nanmax(values)))
@@ -51,7 +53,7 @@ def ranking_bars(view: View) -> Iterator[Bars]:
             )
             for row, score, gap, place in zip(data.itertuples(), *texts, places, strict=True)
         ]
-        metric = view.results.metric_names()[contest.cells.index[0]] + " (%)" * percent
+        metric = view.metric_of(contest) + " (%)" * percent
         lower = ", lower is better" * (not contest.higher_is_better)
         marks = np.linspace(0, 100, len(ticks)).tolist()
         yield Bars(

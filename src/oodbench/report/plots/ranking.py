@@ -21,7 +21,6 @@ def ranking(view: View) -> Plot:
     parts = [data for _, data in view.rankings]
     if all(part.ood_score.isna().all() for part in parts):
         raise view.nothing("No contender has a score yet.")
-    names = view.results.metric_names()
 
     def draw(plot: Plot) -> Figure:
         title = textwrap.wrap(answer(view), 88)
@@ -33,7 +32,7 @@ def ranking(view: View) -> Plot:
         figure.supxlabel("\n".join(caption), x=0.015, ha="left", size=6.5, color="0.35")
         grid = figure.subplots(len(parts), 2, squeeze=False, sharey="row", height_ratios=heights)
         for contest, part, (left, right) in zip(view.contests, parts, grid, strict=True):
-            scale = Scale(names[contest.cells.index[0]], part.unit.iloc[0] == SHARE)
+            scale = Scale(view.metric_of(contest), part.unit.iloc[0] == SHARE)
             _intervals(left, part.ood_score, part.ood_low, part.ood_high)
             left.set_yticks(range(len(part)), part["first"])
             left.set_ylim(len(part) - 0.5, -0.5)
