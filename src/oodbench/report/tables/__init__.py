@@ -143,10 +143,12 @@ def intervals(data: pd.DataFrame, low: str, high: str, spec: str = "") -> list[s
 
 
 def units(view: View) -> str:
-    """Say what the OOD scores of the study are."""
+    """Say what the OOD scores of the study are, and the ID scores where those differ."""
     cells, parts = view.results.cells, []
     names = view.results.metric_names()
     if len(shares := names[cells.unit == SHARE].unique()):
         parts.append(f"Scores are {' or '.join(shares)}, in percent.")
+    if (id_names := view.results.metric_names("id")).ne(names).any():
+        parts.append(f"ID scores are {' or '.join(id_names.unique())}.")
     lower = names[~cells.higher_is_better].unique()
     return " ".join(parts + [f"For {metric}, lower is better." for metric in lower])
