@@ -24,6 +24,7 @@ from oodbench.util.files import replacing
 
 if TYPE_CHECKING:
     from oodbench.export.trial import StoredTrial
+    from oodbench.report.view import Options
 
 app = typer.Typer()
 
@@ -116,32 +117,40 @@ def predict(
     print(*tally.lines(), sep="\n", file=sys.stdout if out else sys.stderr)
 
 
-def _find(trial: str, study: Path | None, *filters: Sequence[str] | None) -> "StoredTrial":
+def _find(
+    trial: str,
+    study: Path | None,
+    dataset: Sequence[str] | None,
+    test_domain: Sequence[str] | None,
+    algorithm: Sequence[str] | None,
+    optimizer: Sequence[str] | None,
+) -> "StoredTrial":
     from oodbench.export.trial import StoredTrial
 
     folder = study_folder(study)
     if trial == "best":
-        trial = _best(folder, *(names or () for names in filters))
-    elif any(filters):
+        from oodbench.report.view import Options
+
+        among = Options(
+            select="id",
+            dataset=dataset or (),
+            test_domain=test_domain or (),
+            algorithm=algorithm or (),
+            optimizer=optimizer or (),
+        )
+        trial = _best(folder, among)
+    elif dataset or test_domain or algorithm or optimizer:
         raise UserError('Filters choose among trials, so give "best" in place of an id.')
     return StoredTrial.find(folder, trial)
 
 
-def _best(folder: Path, *filters: Sequence[str]) -> str:
+def _best(folder: Path, among: "Options") -> str:
     import pandas as pd
 
     from oodbench.analysis.labels import describe
     from oodbench.analysis.selection import overall_winner
-    from oodbench.report.view import Options, View
+    from oodbench.report.view import View
 
-    dataset, test_domain, algorithm, optimizer = filters
-    among = Options(
-        select="id",
-        dataset=dataset,
-        test_domain=test_domain,
-        algorithm=algorithm,
-        optimizer=optimizer,
-    )
     winner = overall_winner(View.load(folder, among).winners)
     print(
         f"Best by validation score ({winner.val_score:.4g}): {describe(winner)}, "
