@@ -8,7 +8,7 @@ from oodbench.hooks import hookimpl
 if TYPE_CHECKING:
     from oodbench.report.frames import load
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = ["__version__", "hookimpl", "load"]
 
 
