@@ -24,12 +24,15 @@ class Hardware:
     precision: str
 
     @classmethod
-    def choose(cls, precision: str, needs_closure: bool = False, cpu: bool = False) -> "Hardware":
+    def choose(
+        cls, precision: str, needs_closure: bool = False, cpu: bool = False, heavy: bool = False
+    ) -> "Hardware":
+        """On a CPU, only a `heavy` step saves more in bf16 than casting its weights costs."""
         device = torch.device("cuda", 0) if not cpu and torch.cuda.is_available() else CPU.device
         check_precision(precision, needs_closure)
         if precision != "auto":
             return cls(device, precision)
-        low = ["bf16", *["fp16"] * (not needs_closure)] if device.type == "cuda" else []
+        low = ["bf16", *["fp16"] * (not needs_closure)] if heavy or device.type == "cuda" else []
         return next(one for name in [*low, "fp32"] if (one := cls(device, name)).is_native)
 
     @property

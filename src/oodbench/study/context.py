@@ -51,6 +51,7 @@ class Context:
             trial.share,
             self.device,
             self.precisions.get(trial.lane.cell.id) if spec.train.precision == "auto" else None,
+            trial.lane.facts.is_heavy(trial.lane.cell),
         )
 
     def patiently(self, action: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -150,8 +150,8 @@ def _measure_kinds(
                 workload = load_workload(spec, raw)
                 stages = Path(scratch, lane.stage_group(sample))
                 stages.mkdir(exist_ok=True)
-                job = Job(spec, raw, stages, stages, "", device="cuda" if machine.gpus else "cpu")
-                hardware = hardware_for(job)
+                job = Job(spec, raw, stages, stages, "", heavy=lane.facts.is_heavy(lane.cell))
+                hardware = hardware_for(replace(job, device="cuda" if machine.gpus else "cpu"))
                 probes.append(Timing(spec, workload, hardware, stages, seen).measure())
             costs[kind] = max(probes, key=lambda cost: cost.weight_bytes)
             costs[kind].seconds = fmean([cost.seconds for cost in probes])

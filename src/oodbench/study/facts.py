@@ -14,6 +14,8 @@ from oodbench.spec import Cell
 
 _SMALL_WEIGHTS = 2_000_000
 _SMALL_BATCH = 2**19
+_HEAVY_WORK = 2**27
+_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,20 @@ class SplitFacts:
         return cls(split.name, split.role, split.domain, size, split.published, majority)
 
 
+@dataclass(frozen=True, order=True)
+class ModelSize:
+    weights: int = 0
+    row_size: float = math.inf
+    """Numbers in one row, as the model encodes it. Text has no limit."""
+    convolves: bool = False
+
+    @property
+    def work(self) -> float:
+        """Roughly, the multiply-adds of one row: a weight is used at each token or place."""
+        uses = _TOKENS if self.row_size == math.inf else self.row_size / 32 * self.convolves
+        return self.weights * max(1, uses)
+
+
 @dataclass(frozen=True)
 class Facts:
     """One cell under one seed."""
@@ -49,10 +65,7 @@ class Facts:
     readings: dict[str, Reading]
     """Of the scores "val", "id" and "ood"."""
     notes: tuple[Note, ...] = ()
-    weights: int = 0
-    """Parameters of the cell's model."""
-    row_size: float = math.inf
-    """Numbers in one row, as that model encodes it."""
+    size: ModelSize = ModelSize()
 
     @property
     def val_metric(self) -> Metric:
@@ -67,9 +80,17 @@ class Facts:
 
     def is_small(self, cell: Cell) -> bool:
         """Tell whether a step leaves a GPU waiting on Python, so that several trials fit on it."""
+        few = self._batch_rows(cell) * self.size.row_size <= _SMALL_BATCH
+        return few and self.size.weights <= _SMALL_WEIGHTS and not is_reshaped(cell)
+
+    def is_heavy(self, cell: Cell) -> bool:
+        """Tell whether a step gains from bf16 on a CPU. It would round measurements to 3 digits."""
+        work = self._batch_rows(cell) * self.size.work
+        return work >= _HEAVY_WORK and self.task.modality != "vector"
+
+    def _batch_rows(self, cell: Cell) -> int:
         size = cell.trial().train.batch_size
-        values = (self.train_rows if size == "full" else size) * self.row_size
-        return self.weights <= _SMALL_WEIGHTS and values <= _SMALL_BATCH and not is_reshaped(cell)
+        return self.train_rows if size == "full" else size
 
     def space(self, cell: Cell) -> Space:
         """Return the cell's space. A range that ends at a share of steps fits every trial."""

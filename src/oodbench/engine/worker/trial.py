@@ -55,6 +55,8 @@ class Job:
     device: DeviceChoice = "auto"
     precision: str | None = None
     """What `precision = "auto"` has come to mean in this trial's cell."""
+    heavy: bool = False
+    """Whether a step has enough arithmetic to gain from bf16 on a CPU."""
 
 
 def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> TrialResult:
@@ -103,7 +105,7 @@ def hardware_for(job: Job) -> Hardware:
     """Return what this worker would train the trial on, once it has proved that."""
     precision, needs_closure = job.spec.train.precision, job.spec.optimizer.load().needs_closure
     settled = job.precision if precision == "auto" else None
-    hardware = Hardware.choose(settled or precision, needs_closure, job.device == "cpu")
+    hardware = Hardware.choose(settled or precision, needs_closure, job.device == "cpu", job.heavy)
     if settled and not hardware.is_native:
         raise WorkerUnfitError(
             f"This cell's trials train in {settled}, which {platform.node()} cannot. Continue on "

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from oodbench.analysis.labels import some
 from oodbench.data.checks import DataChecks, Note
+from oodbench.engine.fast.placement import has_convolutions
 from oodbench.engine.trainer.scoring import Scoring
 from oodbench.engine.workload import fingerprint, load_workload, unencoded_splits
 from oodbench.spec import Cell, PluginSpec, TrialSpec
-from oodbench.study.facts import Facts, SplitFacts
+from oodbench.study.facts import Facts, ModelSize, SplitFacts
 
 
 class DatasetFacts:
@@ -22,20 +23,21 @@ class DatasetFacts:
         self._checks = DataChecks(built)
         self._decided = [Note("decided", message) for message in built.notes()]
         self._of_data: dict[tuple[int, tuple[str, ...], bool], Facts] = {}
-        self._sizes: dict[PluginSpec, tuple[int, float]] = {}
+        self._sizes: dict[PluginSpec, ModelSize] = {}
 
     def of(self, cell: Cell, seed: int) -> Facts:
-        weights, row_size = max(map(self._size, _each_model(cell, seed)))
+        size = max(map(self._size, _each_model(cell, seed)))
         if (key := (seed, cell.held_out, cell.unlabeled)) not in self._of_data:
             self._of_data[key] = self._describe(cell.trial(seed=seed))
-        return replace(self._of_data[key], weights=weights, row_size=row_size)
+        return replace(self._of_data[key], size=size)
 
-    def _size(self, spec: TrialSpec) -> tuple[int, float]:
+    def _size(self, spec: TrialSpec) -> ModelSize:
         """Build and encode for a model, which also downloads its weights."""
         if spec.model not in self._sizes:
             workload = load_workload(spec, self._raw)
             net = spec.model.build().build(workload.task)
-            self._sizes[spec.model] = sum(p.numel() for p in net.parameters()), workload.row_size
+            weights = sum(parameter.numel() for parameter in net.parameters())
+            self._sizes[spec.model] = ModelSize(weights, workload.row_size, has_convolutions(net))
         return self._sizes[spec.model]
 
     def _describe(self, spec: TrialSpec) -> Facts:
