@@ -70,7 +70,8 @@ class Train(Settings):
     swad_tolerance: Annotated[float, Field(ge=1)] = 1.3
     """SWAD stops once validation loss stays above this multiple of its valley's."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 on a GPU, fp16 with loss scaling on older ones, and fp32 on a CPU."""
+    """`auto` is bf16 where the device has it and, on a CPU, an image or text model is large enough
+    to gain; fp16 with loss scaling on older GPUs; otherwise fp32."""
     compile: bool | Literal["auto"] = "auto"
     """Use `torch.compile`. `auto` does so on a GPU, from 1,000 steps, except on text."""
 
