@@ -7,11 +7,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
-import pandas as pd
-import pyarrow as pa
 
 from oodbench.store.migrations import (
     FORMAT_VERSION,
@@ -23,11 +21,16 @@ from oodbench.store.migrations import (
 from oodbench.util.errors import UserError, one_line
 from oodbench.util.files import replacing
 
+if TYPE_CHECKING:  # every worker imports this package, for its journals
+    import pandas as pd
+
 DATABASE = "results.duckdb"
 SPARE = "results.spare.duckdb"
 
 # A study may come from someone else: its views must not reach other files or fetch extensions.
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "enable_external_access": False}
+# A study writes a little and often, and more threads would only wait for the cores of its workers.
+_WRITER = _CONFIG | {"threads": 1}
 _SIGNS_OF_DAMAGE = ("Could not read enough bytes", "Corrupt database", "not a valid DuckDB")
 
 
@@ -96,7 +99,7 @@ def writing(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConne
         connection.commit()
 
 
-def query(folder: Path, sql: str, parameters: object = None) -> pd.DataFrame:
+def query(folder: Path, sql: str, parameters: object = None) -> "pd.DataFrame":
     """Return the result of one read-only query."""
     with reading(folder) as connection:
         return connection.execute(sql, parameters).df()
@@ -105,15 +108,23 @@ def query(folder: Path, sql: str, parameters: object = None) -> pd.DataFrame:
 def insert(
     connection: duckdb.DuckDBPyConnection,
     table: str,
-    rows: Sequence[Mapping[str, Any]] | pd.DataFrame,
+    rows: "Sequence[Mapping[str, Any]] | pd.DataFrame",
     replace: bool = False,
 ) -> None:
     """Append rows, matching columns by name. NaN is stored as NULL, as it would win `max`."""
-    if len(rows):
-        connection.register("incoming", pa.Table.from_pandas(pd.DataFrame(rows), None, False))
-        verb = "INSERT OR REPLACE" if replace else "INSERT"
-        connection.execute(f"{verb} INTO {table} BY NAME SELECT * FROM incoming")
-        connection.unregister("incoming")
+    import pyarrow as pa
+
+    if not len(rows):
+        return
+    columns: Any = rows
+    if isinstance(rows, Sequence):
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: [row.get(name) for row in rows] for name in names}
+    arrays = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+    connection.register("incoming", pa.table(arrays))
+    verb = "INSERT OR REPLACE" if replace else "INSERT"
+    connection.execute(f"{verb} INTO {table} BY NAME SELECT * FROM incoming")
+    connection.unregister("incoming")
 
 
 def keep_spare(folder: Path, patience: float = 30) -> None:
@@ -133,7 +144,7 @@ def is_damage(error: duckdb.Error) -> bool:
 def _create(path: Path) -> None:
     # Built aside and renamed, so that no reader meets a database without its tables. The older
     # storage format lets the DuckDB 1.4 of a user's notebook open the file.
-    config: dict[str, Any] = {"storage_compatibility_version": "v1.4.0"}
+    config = _WRITER | {"storage_compatibility_version": "v1.4.0"}
     with replacing(path) as draft, duckdb.connect(draft, config=config) as connection:
         create_tables(connection)
 
@@ -166,7 +177,9 @@ def _wait_for(path: Path, read_only: bool, patience: float) -> duckdb.DuckDBPyCo
     deadline = time.monotonic() + patience
     while True:
         try:
-            return duckdb.connect(path, read_only=read_only, config=_CONFIG)
+            return duckdb.connect(
+                path, read_only=read_only, config=_CONFIG if read_only else _WRITER
+            )
         except duckdb.ConnectionException as error:
             raise UserError(
                 f"This program has its own DuckDB connection to {path}. Close that first."

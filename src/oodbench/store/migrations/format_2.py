@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 _GRID_KEY = re.compile(r"(?:^|, )([\w.-]+)=")
@@ -57,7 +56,9 @@ def migrate(connection: DuckDBPyConnection, old: Mapping[str, str]) -> dict[str,
     }
 
 
-def _derived(connection: DuckDBPyConnection, old: Mapping[str, str]) -> pa.Table:
+def _derived(connection: DuckDBPyConnection, old: Mapping[str, str]) -> object:
+    import pyarrow as pa
+
     cells = connection.execute(
         f"SELECT cell_id, variant, definition, data_id, test_domain FROM ({old['cells']})"
     ).fetchall()
