@@ -16,7 +16,7 @@ from oodbench.api import (
     UserError,
 )
 from oodbench.api.text import Texts
-from oodbench.data.checks import DataChecks
+from oodbench.data.checks.splits import DataChecks
 
 THREE = Classification(shape=(4,), outputs=3, class_names=("ant", "bee", "cow"))
 AMOUNT = Regression(shape=(4,))

@@ -149,6 +149,15 @@ def test_frozen_features_are_computed_once_and_only_when_read(
     assert len(list(cache.glob("features-*/"))) == 1
 
 
+def test_every_seed_and_held_out_domain_shares_one_copy_of_the_features(images, cache):
+    first, second = (frozen_features(images, Counting, "flat", 192) for _ in range(2))
+    first.preload()
+    shutil.rmtree(cache)
+
+    assert torch.equal(batch(second, [3]), batch(first, [3]))
+    assert not cache.exists()
+
+
 def test_interrupted_features_go_on_from_the_last_whole_part(images, monkeypatch):
     class Interrupted(Counting):
         def forward(self, x):

@@ -145,3 +145,16 @@ def test_on_a_gpu_a_step_fetches_no_kernel_never_waits_and_avoids_cudnn(
 
     assert (device.counts.uploads - uploads, device.counts.waits - waits) == (1, 0)
     assert cudnn == [False]
+
+
+def test_cached_tokens_need_no_tokenizer_until_its_files_change(tmp_path, monkeypatch):
+    folder = miniatures.save_model(tmp_path)
+    model, texts = Transformers(arch=str(folder)), Texts(FIRST)
+    first = model.encode(texts)
+    with monkeypatch.context() as patch:
+        patch.delattr("oodbench.builtin.models.huggingface.hub.load_tokenizer")
+        assert model.encode(texts).fingerprint == first.fingerprint
+
+    bare_tokenizer(folder)
+
+    assert (first.lengths[0], model.encode(texts).lengths[0]) == (5, 3)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -21,6 +22,9 @@ _LARGEST_RESIDENT = 2**28  # bytes
 _ROWS_PER_PASS = {"cpu": 8, "cuda": 128}
 _MOST_PARTS = 256
 _FILE = "features.bin"
+
+_in_memory: WeakValueDictionary[str, Array] = WeakValueDictionary()
+"""By key, so that every seed and held-out domain uses one copy."""
 
 
 def frozen_features(
@@ -92,7 +96,9 @@ class _Features(Inputs):
 
     @cached_property
     def _resident(self) -> Array:
-        return Array(self._read(np.arange(len(self))), self._fingerprint)
+        if (values := _in_memory.get(self._key)) is None:
+            values = Array(self._read(np.arange(len(self))), self._fingerprint)
+        return _in_memory.setdefault(self._key, values)
 
     @cached_property
     def _key(self) -> str:

@@ -17,6 +17,7 @@ from oodbench.util.hashing import derive_seed, digest
 
 _KEPT = 5  # trials cycle through the seeds, and few studies have more
 _WHEN_HELD_OUT: dict[Role, Role] = {"train": "test", "val": "oracle"}
+_CLAIMS: dict[Role, int] = {"train": 1, "unlabeled": 1, "val": 2, "oracle": 3, "test": 3}
 _UNLABELED_SHARE = 0.2  # of a fixed test set, as of a domain
 
 
@@ -49,7 +50,7 @@ class Workload:
     def standing_in(self) -> "Workload":
         """Return a workload that takes as long to train on, and need not be preloaded."""
         splits = _with_inputs(self.splits, lambda inputs: inputs.stand_in())
-        return replace(self, splits=tuple(splits), train=_training_rows(splits))
+        return replace(self, splits=splits, train=_training_rows(splits))
 
     def hand_over(self, spec: TrialSpec, validation_share: float) -> tuple["Workload", Given]:
         """Return what is left to score, and what the algorithm gets."""
@@ -105,7 +106,7 @@ def load_workload(spec: TrialSpec, raw: Path) -> Workload:
     return _workload(spec.dataset, spec.model, spec.held_out, spec.unlabeled, raw, spec.seed)
 
 
-def unencoded_splits(spec: TrialSpec, raw: Path) -> list[Split]:
+def unencoded_splits(spec: TrialSpec, raw: Path) -> Sequence[Split]:
     """Return a trial's splits, with inputs as a model's `encode` gets them."""
     return _assigned(spec.dataset, spec.held_out, spec.unlabeled, raw, spec.seed)
 
@@ -118,6 +119,7 @@ def fingerprint(dataset: PluginSpec, raw: Path, seed: int) -> str:
 def forget_workloads() -> None:
     """Free the kept datasets. Their files are read again on next use."""
     _workload.cache_clear()
+    _assigned.cache_clear()
     _prepared.cache_clear()
 
 
@@ -138,12 +140,13 @@ def _workload(
                 f'Dataset "{dataset.name}" selects on "{split.name}", a {split.role} split.'
             )
     train = _training_rows(splits)
-    return Workload(task.fitted(train), tuple(splits), train, fingerprint)
+    return Workload(task.fitted(train), splits, train, fingerprint)
 
 
+@lru_cache(maxsize=1)
 def _assigned(
     dataset: PluginSpec, held_out: tuple[str, ...], unlabeled: bool, raw: Path, seed: int
-) -> list[Split]:
+) -> tuple[Split, ...]:
     splits = [
         replace(split, role=_WHEN_HELD_OUT.get(split.role, split.role))
         if split.domain in held_out
@@ -177,17 +180,17 @@ def _keep_entities_apart(splits: list[Split]) -> list[Split]:
     """Leave a patient who was seen in several domains only in the role that matters most."""
     if not all("entity" in split.rows.columns for split in splits):
         return splits
-    kept, taken = dict(enumerate(splits)), splits[0].rows.columns["entity"][:0]
-    for roles in (("test", "oracle"), ("val",), ("train", "unlabeled")):
-        members = {i: split for i, split in kept.items() if split.role in roles}
-        for position, split in members.items():
-            kept[position] = replace(
-                split, rows=split.rows[~np.isin(split.rows.columns["entity"], taken)]
-            )
-        taken = np.unique(
-            np.concatenate([taken, *(kept[i].rows.columns["entity"] for i in members)])
-        )
-    return list(kept.values())
+    sizes = [len(split.rows) for split in splits]
+    entities = np.concatenate([split.rows.columns["entity"] for split in splits])
+    ranks = np.repeat([_CLAIMS.get(split.role, 0) for split in splits], sizes)
+    distinct, units = np.unique(entities, return_inverse=True)
+    highest = np.zeros(len(distinct), int)
+    np.maximum.at(highest, units, ranks)
+    kept = np.split((ranks == highest[units]) | (ranks == 0), np.cumsum(sizes)[:-1])
+    return [
+        split if mask.all() else replace(split, rows=split.rows[mask])
+        for split, mask in zip(splits, kept, strict=True)
+    ]
 
 
 def _training_rows(splits: Iterable[Split]) -> Rows:
@@ -198,9 +201,13 @@ def _sources(splits: Iterable[Split]) -> Iterable[Inputs]:
     return {id(split.rows.inputs): split.rows.inputs for split in splits}.values()
 
 
-def _with_inputs(splits: Sequence[Split], change: Callable[[Inputs], Inputs]) -> list[Split]:
+def _with_inputs(splits: Sequence[Split], change: Callable[[Inputs], Inputs]) -> tuple[Split, ...]:
     changed = {id(inputs): change(inputs) for inputs in _sources(splits)}
-    return [replace(s, rows=replace(s.rows, inputs=changed[id(s.rows.inputs)])) for s in splits]
+    if all(id(inputs) == before for before, inputs in changed.items()):
+        return tuple(splits)
+    return tuple(
+        replace(s, rows=replace(s.rows, inputs=changed[id(s.rows.inputs)])) for s in splits
+    )
 
 
 def _restricted(parts: Sequence[Rows], augment: str) -> list[Rows]:

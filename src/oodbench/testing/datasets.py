@@ -12,8 +12,8 @@ import torch
 
 from oodbench.analysis.labels import some
 from oodbench.api import Array, Dataset, Rows, Split, Task
-from oodbench.data.checks import accepts, is_benchmark
-from oodbench.data.repeats import Keys, RowKeys, repeats
+from oodbench.data.checks.repeats import Keys, RowKeys, repeats
+from oodbench.data.checks.splits import accepts, is_benchmark
 from oodbench.engine.workload import Workload, load_workload
 from oodbench.spec import TrialSpec
 from oodbench.testing.effects import check_effects

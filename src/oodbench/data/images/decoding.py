@@ -5,19 +5,18 @@ import io
 import sys
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pi_heif import register_heif_opener
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TiffImageFile
 
 from oodbench.data.images.depth import Extent, Scale, common_scale, to_bytes
 from oodbench.util.errors import UserError, one_line
 
-register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # there is a limit below
 
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
@@ -126,8 +125,16 @@ def _parse(data: bytes, upright: bool) -> Picture:
     return Picture(values, _if_seen(alpha))
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
+@cache
+def _load_decoders() -> None:
+    from pi_heif import register_heif_opener
+
+    register_heif_opener()
     Image.init()
+
+
+def _open(data: bytes) -> ImageFile.ImageFile:
+    _load_decoders()
     if data.startswith(_JPEG_START) and not data.endswith(_JPEG_END):
         data += _JPEG_END  # VLCS has truncated files, which viewers show as far as they go
     # Pillow reads EPS by running another program on the file.

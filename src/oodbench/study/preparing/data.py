@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from oodbench.analysis.labels import some
-from oodbench.data.checks import DataChecks, Note
+from oodbench.data.checks import Note
+from oodbench.data.checks.splits import DataChecks
 from oodbench.engine.fast.placement import has_convolutions
 from oodbench.engine.trainer.scoring import Scoring
 from oodbench.engine.workload import fingerprint, load_workload, unencoded_splits

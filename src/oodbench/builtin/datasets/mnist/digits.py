@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -86,10 +87,15 @@ class _Bundled(_Digits):
     }
 
     def pool(self, raw: Path) -> tuple[NDArray, NDArray]:
-        # The file behind `load_digits`. Importing scikit-learn would cost each process a second.
-        path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
-        table = np.loadtxt(str(path), np.int64, delimiter=",")
-        return np.rint(table[:, :-1] * 255 / 16).astype(np.uint8).reshape(-1, 8, 8), table[:, -1]
+        return _bundled_digits()
+
+
+@cache
+def _bundled_digits() -> tuple[NDArray, NDArray]:
+    # The file behind `load_digits`. Importing scikit-learn would cost each process a second.
+    path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(path), np.int64, delimiter=",")
+    return np.rint(table[:, :-1] * 255 / 16).astype(np.uint8).reshape(-1, 8, 8), table[:, -1]
 
 
 class _Rotated(_Digits):

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from oodbench.builtin.datasets.table.columns import Column
 from oodbench.builtin.datasets.table.inputs import has_identifiers_name
@@ -23,6 +21,7 @@ _DIMENSIONS = 16
 _QUERIES = 300
 _MARKS = 128  # values of a column, between which ranks are interpolated
 _NEIGHBOURS = 32
+_ROWS_AT_ONCE = 8192
 _GAP = 3  # how many times as far as its copies a row's other neighbours are
 _FEWEST_ROWS = 50
 
@@ -124,11 +123,13 @@ def _standard_ranks(cells: NDArray) -> NDArray:
 
 def _nearest(points: NDArray, queries: NDArray) -> tuple[NDArray, NDArray]:
     """Return the distances and positions of the nearest other rows, as [queries, neighbours]."""
-    from sklearn.neighbors import NearestNeighbors
-
-    search = NearestNeighbors(algorithm="brute").fit(points)
-    distances, found = search.kneighbors(points[queries], _NEIGHBOURS + 1)
-    others = np.argsort(found == queries[:, None], axis=1, kind="stable")[:, :-1]
+    # By torch, as importing scikit-learn would take longer than all else on a small table.
+    asked, parts = torch.from_numpy(points[queries]).double(), []
+    for number, block in enumerate(torch.from_numpy(points).split(_ROWS_AT_ONCE)):
+        near = torch.cdist(asked, block.double()).topk(min(_NEIGHBOURS + 1, len(block)), 1, False)
+        parts.append((near.values.numpy(), near.indices.numpy() + number * _ROWS_AT_ONCE))
+    distances, found = map(np.hstack, zip(*parts, strict=True))
+    others = np.lexsort((distances, found == queries[:, None]))[:, :_NEIGHBOURS]
     return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
 
 
@@ -149,6 +150,10 @@ def _unlike(targets: NDArray, first: NDArray, second: NDArray) -> NDArray:
 
 def _link(points: NDArray, radius: float) -> NDArray:
     """Return [rows]: a number for each set of rows that steps shorter than `radius` connect."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
     distinct, codes = np.unique(points, axis=0, return_inverse=True)
     # An approximate search, as an exact one in so many dimensions takes quadratic time.
     _, found = KDTree(distinct).query(distinct, 8, eps=0.5, distance_upper_bound=1.5 * radius)

@@ -11,7 +11,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from oodbench.api import Inputs, Network, Task
 from oodbench.api.text import Texts, TokenBatch, fixed_backbone, frozen_features
 from oodbench.builtin.models.huggingface import hub, parts
-from oodbench.builtin.models.huggingface.tokenizers import Tokeniser, separator, text_config
+from oodbench.builtin.models.huggingface.tokenizers import (
+    Tokeniser,
+    separator,
+    text_config,
+    tokenised,
+)
 
 if TYPE_CHECKING:
     from oodbench.builtin.models.huggingface.model import Transformers
@@ -35,7 +40,7 @@ def build(settings: "Transformers", task: Task) -> Network:
 
 
 def encode(settings: "Transformers", texts: Texts) -> Inputs:
-    tokens = Tokeniser.of(settings.arch, settings.max_tokens).tokens(texts)
+    tokens = tokenised(texts, settings.arch, settings.max_tokens)
     if not settings.frozen:
         return tokens
     key = hub.weights_key(settings.arch, settings.pretrained)

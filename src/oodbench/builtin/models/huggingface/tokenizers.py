@@ -1,13 +1,15 @@
 """A model's tokenizer, mended where the two were saved apart and do not fit."""
 
 import itertools
-from dataclasses import dataclass
+import json
+from dataclasses import astuple, dataclass
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 from oodbench.api import UserError
-from oodbench.api.files import digest
+from oodbench.api.files import digest, read_cached
 from oodbench.api.text import Padding, Text, Texts, Tokens
 from oodbench.builtin.models.huggingface import hub
 
@@ -41,6 +43,23 @@ def text_config(arch: str, outputs: int = 1) -> Any:
     return config
 
 
+def tokenised(texts: Texts, arch: str, max_tokens: int) -> Tokens:
+    """Return the texts' tokens. Once those are cached, the library is not even imported."""
+    tokeniser = cache(partial(Tokeniser.of, arch, max_tokens))
+
+    def describe(folder: Path) -> None:
+        one = tokeniser()
+        key = digest(hub.tokenizer_key(one.tokenizer), one.limit, version("tokenizers"))
+        (folder / "tokenizer.json").write_text(json.dumps([key, *astuple(one.padding)]))
+
+    key, *padding = read_cached(
+        f"tokenizer-{digest(hub.weights_key(arch, False), max_tokens, version('tokenizers'))}",
+        describe,
+        lambda folder: json.loads((folder / "tokenizer.json").read_text()),
+    )
+    return Tokens(texts, lambda chunk: tokeniser().tokenise(chunk), key, Padding(*padding))
+
+
 @dataclass(frozen=True)
 class Tokeniser:
     arch: str
@@ -62,10 +81,6 @@ class Tokeniser:
         left = getattr(config, "summary_type", "") == "last"
         return cls(arch, config, tokenizer, limit, Padding(config.pad_token_id, left))
 
-    def tokens(self, texts: Texts) -> Tokens:
-        key = digest(hub.tokenizer_key(self.tokenizer), self.limit, version("tokenizers"))
-        return Tokens(texts, self._tokenise, key, self.padding)
-
     def save(self, folder: Path) -> None:
         """Save a tokenizer that cuts and pads as this one does."""
         tokenizer = self.tokenizer
@@ -76,7 +91,7 @@ class Tokeniser:
         tokenizer.init_kwargs["padding_side"] = tokenizer.padding_side
         tokenizer.save_pretrained(folder)
 
-    def _tokenise(self, chunk: list[Text]) -> list[list[int]]:
+    def tokenise(self, chunk: list[Text]) -> list[list[int]]:
         config = self.config
         texts = self.tokenizer(
             *([chunk] if isinstance(chunk[0], str) else map(list, zip(*chunk, strict=True))),

@@ -1,8 +1,8 @@
-"""Checking data, before training, for what would make a score meaningless."""
+"""The checks of a trial's training, validation and test rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,28 +10,19 @@ import torch
 from numpy.typing import NDArray
 
 from oodbench.analysis.labels import count, some
-from oodbench.data.repeats import Keys, RowKeys, repeats
+from oodbench.data.checks import Note, Refusal
+from oodbench.data.checks.repeats import Keys, RowKeys, repeats
 from oodbench.data.splits import Split
 from oodbench.util.errors import UserError
 
 if TYPE_CHECKING:
     from oodbench.api import Dataset, Task
 
-Refusal = Literal["alike-inputs", "repeated-rows", "placeholder-targets"]
-
 FEW_ROWS = 20
 """Fewer rows give no usable score, and too little evidence to refuse anything."""
 _SENTINELS = (-1, -100, *(sign * (10**digits - 1) for digits in range(1, 8) for sign in (1, -1)))
 _SENTINEL_SHARE = 0.05
 _IMPLAUSIBLE = 1e-6
-
-
-@dataclass(frozen=True)
-class Note:
-    """Something about the data that belongs beside its scores: a row of `notes`."""
-
-    kind: str
-    message: str
 
 
 @dataclass(frozen=True)
