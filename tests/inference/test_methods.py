@@ -11,7 +11,7 @@ from harness import run_spec
 from inference.counting import TogetherPool, logging_run
 from torch import nn
 
-from oodbench.api import Binary, Network, Rows, UserError
+from oodbench.api import Binary, Network, Rows, Score, UserError
 from oodbench.builtin.algorithms.inference.inferred import EIIL, REIIL
 from oodbench.builtin.algorithms.risks.erm import ERM
 from oodbench.builtin.datasets.mnist.cmnist import CMNIST
@@ -183,6 +183,17 @@ def test_a_later_round_with_one_side_keeps_the_last_split_and_says_so():
 
     assert run.stages["final"].env.tolist() == [0, 0, 0, 0, 0, 1]
     assert run.records[2, "reference"] == {"one_sided": 1}
+
+
+@pytest.mark.parametrize(("metric", "minority"), [("accuracy", 4), ("loss", 5)])
+def test_the_best_round_follows_the_direction_of_the_validation_metric(metric, minority):
+    run, scores = Scripted([{5}], [{4}]), iter([0.5, 0.2, 0.6])
+    run.task = Binary(shape=(1,), val=Score(metric))
+    run.new_network, run.validate = lambda: None, lambda net: next(scores)
+
+    REIIL(rounds=1, keep="best", final=ERM()).fit(run, SIX)
+
+    assert np.flatnonzero(run.saved["minority"]).tolist() == [minority]
 
 
 def test_a_first_round_with_one_side_is_an_error():

@@ -1,11 +1,13 @@
 """What several families of methods need."""
 
 import copy
+import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
 import torch
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from oodbench.api import (
@@ -16,10 +18,18 @@ from oodbench.api import (
     Objective,
     Rows,
     Run,
+    Search,
+    Steps,
     Task,
+    Under,
 )
 
 Method = TypeVar("Method", bound=Algorithm)
+Anneal = Annotated[
+    NonNegativeInt,
+    Search(1, Steps(0.5), log=True),
+    Under("domainbed", search=Search(1, 10_000, log=True)),
+]
 
 _MOST_PAIRED_ROWS = 8192
 
@@ -75,6 +85,11 @@ class LastLayer:
         ):
             features, outputs = net.with_features(x)
         return cls(*seen[-1] if seen else (features, outputs), outputs)
+
+
+def cost(task: Task, score: float | None) -> float:
+    """Make a score from `Run.validate` lower when better, whatever its metric. None is worst."""
+    return math.inf if score is None else task.metric_of(task.val).cost(score)
 
 
 def head_of(net: Network) -> Network:

@@ -10,13 +10,12 @@ from oodbench.api import (
     Batch,
     InapplicableError,
     Network,
-    Objective,
     Phase,
     Rows,
     Run,
     Search,
-    Task,
 )
+from oodbench.builtin.algorithms.shared import Configured
 
 
 class MixStyle(Algorithm):
@@ -30,15 +29,11 @@ class MixStyle(Algorithm):
     """How many of the first blocks it follows. The last one never, as its means are the class."""
 
     def fit(self, run: Run, data: Rows) -> Network:
-        return run.train("final", data, Phase(RestyledRisk(run.task, self)))
+        return run.train("final", data, Phase(_RestyledRisk(run.task, self)))
 
 
-class RestyledRisk(Objective):
+class _RestyledRisk(Configured[MixStyle]):
     uses_envs = False
-
-    def __init__(self, task: Task, method: MixStyle) -> None:
-        super().__init__(task)
-        self.method = method
 
     def check(self, net: Network, rows: Rows) -> None:
         if len(net.taps) < 2 or not any(isinstance(m, nn.Conv2d) for m in net.features.modules()):
@@ -58,7 +53,7 @@ class RestyledRisk(Objective):
 
         self.log(blocks=float(len(chosen)))
         with net.tapping(visit):
-            return self.task.losses(net(batch.x), batch.y).mean()
+            return self.losses(net, batch).mean()
 
 
 def restyle(values: Tensor, partner: Tensor, share: Tensor) -> Tensor:

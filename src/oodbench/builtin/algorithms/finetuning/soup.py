@@ -8,6 +8,7 @@ from pydantic import Field
 
 from oodbench.api import Algorithm, Network, Phase, Risk, Rows, Run, UserError
 from oodbench.builtin.algorithms.finetuning.probing import split_steps
+from oodbench.builtin.algorithms.shared import cost
 
 
 class Soup(Algorithm):
@@ -39,16 +40,13 @@ class Soup(Algorithm):
 
 
 def choose_greedily(run: Run, members: Sequence[Network]) -> list[Network]:
-    def cost(net: Network) -> float:
-        score = run.validate(net)
-        return np.inf if score is None else run.task.metric_of(run.task.val).cost(score)
-
-    (best, first), *others = sorted(((cost(net), net) for net in members), key=lambda pair: pair[0])
+    costs = [(cost(run.task, run.validate(net)), net) for net in members]
+    (best, first), *others = sorted(costs, key=lambda pair: pair[0])
     if best == np.inf:
         raise UserError('choose = "greedy" needs validation rows. Set choose = "uniform".')
     kept = [first]
     for _, net in others:
-        if (tried := cost(mean_of([*kept, net]))) <= best:
+        if (tried := cost(run.task, run.validate(mean_of([*kept, net])))) <= best:
             best, kept = tried, [*kept, net]
     return kept
 

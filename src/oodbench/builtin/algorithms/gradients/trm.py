@@ -3,7 +3,7 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from oodbench.api import (
@@ -15,10 +15,8 @@ from oodbench.api import (
     Rows,
     Run,
     Search,
-    Steps,
-    Under,
 )
-from oodbench.builtin.algorithms.shared import Configured
+from oodbench.builtin.algorithms.shared import Anneal, Configured
 
 _PROBE_STEPS, _PROBE_RATE = 30, 0.1
 _SERIES_TERMS, _SERIES_LIMIT = 10, 10.0
@@ -32,11 +30,7 @@ class TRM(Algorithm):
 
     weight: Annotated[NonNegativeFloat, Search(1e-5, 1, log=True)] = 1e-4
     """λ, the weight of the term for how a probe would move along with the features."""
-    anneal: Annotated[
-        NonNegativeInt,
-        Search(1, Steps(0.5), log=True),
-        Under("domainbed", search=Search(1, 10_000, log=True)),
-    ] = 200
+    anneal: Anneal = 200
     """The step at which the transfer risk is added. Its default is at most half of `steps`."""
     eta: Annotated[NonNegativeFloat, Search(1e-3, 1e-1, log=True)] = 0.01
     """η, how fast weight shifts to the environments that a probe does worst on."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from oodbench.api import Batch, Network, Objective, Phase, Rows, Run, Search, Task
 from oodbench.builtin.algorithms.imbalance.groups import require_imbalance
-from oodbench.builtin.algorithms.shared import ForClasses, class_logits
+from oodbench.builtin.algorithms.shared import Configured, ForClasses, class_logits
 
 
 class Focal(ForClasses):
@@ -20,22 +20,18 @@ class Focal(ForClasses):
     """γ."""
 
     def fit(self, run: Run, data: Rows) -> Network:
-        return run.train("final", data, Phase(FocalRisk(run.task, self.gamma)))
+        return run.train("final", data, Phase(_FocalRisk(run.task, self)))
 
 
-class FocalRisk(Objective):
+class _FocalRisk(Configured[Focal]):
     uses_envs = False
     additive = True
 
-    def __init__(self, task: Task, gamma: float) -> None:
-        super().__init__(task)
-        self.gamma = gamma
-
     def forward(self, net: Network, batch: Batch) -> Tensor:
-        losses = self.task.losses(net(batch.x), batch.y)
+        losses = self.losses(net, batch)
         doubt = (-(-losses).expm1()).clamp(min=1e-12)  # a root has no gradient at 0
         self.log(risk=losses.mean())
-        return (doubt**self.gamma * losses).mean()
+        return (doubt**self.method.gamma * losses).mean()
 
 
 class LDAM(ForClasses):

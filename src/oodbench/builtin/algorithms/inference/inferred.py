@@ -29,6 +29,7 @@ from oodbench.builtin.algorithms.inference import environments
 from oodbench.builtin.algorithms.inference.environments import Round
 from oodbench.builtin.algorithms.risks import linear
 from oodbench.builtin.algorithms.risks.irm import IRM
+from oodbench.builtin.algorithms.shared import cost
 
 _ADAM = OnlyWith(solver="adam")
 
@@ -121,9 +122,9 @@ class _Repeating(_Inferring):
         if self.keep == "last" or run.validate(run.new_network()) is None:
             return self._finish(run, data, rounds)
         distinct = {one.minority.tobytes(): one for one in rounds}.values()
-        chosen, net = max(
+        chosen, net = min(
             ((one, self._learn_within(run, data, one)) for one in distinct),
-            key=lambda pair: _merit(run, pair[1]),
+            key=lambda pair: cost(run.task, run.validate(pair[1])),
         )
         environments.export(run, data, rounds, chosen)
         return net
@@ -195,9 +196,3 @@ class _Prefixed:
 
     def save(self, name: str, columns: Mapping[str, Any]) -> None:
         self.run.save(self.prefix + name, columns)
-
-
-def _merit(run: Run, net: Network) -> float:
-    if (score := run.validate(net)) is None:
-        return -np.inf
-    return score if run.task.higher_is_better else -score

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar
 
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from oodbench.api import (
@@ -15,19 +15,13 @@ from oodbench.api import (
     Rows,
     Run,
     Search,
-    Steps,
     Task,
     Under,
 )
 from oodbench.builtin.algorithms.risks.irm import IRM
-from oodbench.builtin.algorithms.shared import Annealed
+from oodbench.builtin.algorithms.shared import Anneal, Annealed
 
 _PEERS_WEIGHTS = Under("domainbed", search=Search(0.1, 1e5, log=True))
-_Anneal = Annotated[
-    NonNegativeInt,
-    Search(1, Steps(0.5), log=True),
-    Under("domainbed", search=Search(1, 10_000, log=True)),
-]
 
 
 class IBERM(Algorithm):
@@ -37,7 +31,7 @@ class IBERM(Algorithm):
 
     weight: Annotated[NonNegativeFloat, Search(0.1, 1e4, log=True), _PEERS_WEIGHTS] = 100.0
     """γ, the variance's weight."""
-    anneal: _Anneal = 500
+    anneal: Anneal = 500
     """The step at which that penalty begins. Its default is at most half of `steps`."""
 
     def fit(self, run: Run, data: Rows) -> Network:
@@ -49,7 +43,7 @@ class IBIRM(IBERM):
 
     irm_weight: Annotated[NonNegativeFloat, Search(1, 1e4, log=True), _PEERS_WEIGHTS] = 100.0
     """λ, the weight of IRM's penalty."""
-    irm_anneal: _Anneal = 500
+    irm_anneal: Anneal = 500
     """The step before which that weight is 1. Its default is at most half of `steps`."""
 
     def fit(self, run: Run, data: Rows) -> Network:

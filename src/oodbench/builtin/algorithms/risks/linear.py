@@ -1,7 +1,6 @@
 """The forms that the papers give their methods for regression, as on the `sem` datasets."""
 
 import copy
-import math
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +19,7 @@ from oodbench.api import (
     Task,
     UserError,
 )
+from oodbench.builtin.algorithms.shared import cost
 
 # Multiples of the largest r. From r = 0.1, they are the grid of the IRM paper's code.
 _RATIOS = (1, 1e-1, 1e-2, 1e-3, 1e-4, 0)
@@ -66,10 +66,12 @@ def fit_factored(run: Run, data: Rows, method: Penalized, halves: bool) -> Netwo
     objective = _FactoredRisk(run.task, method, ratios, halves)
     trained = run.train("sweep", data, Phase(objective, start=Network(net.features, factors)))
     candidates = [_with_weights(net, phi.sum(1)) for phi in trained.head.get_parameter("phi")]
-    errors = [math.inf if (e := run.validate(one)) is None else e for one in candidates]
-    for number, (ratio, error) in enumerate(zip(ratios.tolist(), errors, strict=True)):
-        run.record("ratios", "validation", {"r": ratio, run.task.metric: error}, number)
-    return candidates[errors.index(min(errors))]
+    scores, metric = [run.validate(one) for one in candidates], run.task.metric_of(run.task.val)
+    for number, (ratio, score) in enumerate(zip(ratios.tolist(), scores, strict=True)):
+        measured = {} if score is None else {metric.name: score}
+        run.record("ratios", "validation", {"r": ratio} | measured, number)
+    costs = [cost(run.task, score) for score in scores]
+    return candidates[costs.index(min(costs))]
 
 
 class _Factors(nn.Module):
