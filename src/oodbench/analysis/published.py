@@ -1,4 +1,4 @@
-"""A study's results beside DomainBed's published ones (Gulrajani and Lopez-Paz, 2021)."""
+"""A study's results beside those of Gulrajani and Lopez-Paz (2021) and Naganuma et al. (2023)."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from oodbench.analysis.selection import RULES, choose_checkpoints, winners
 from oodbench.analysis.statistics import estimate
 from oodbench.store.results import LABELS, Results
 
@@ -26,6 +27,16 @@ _SCORES: dict[tuple[str, ...], tuple[tuple[float, float], ...]] = {
         (51.6, 2.4),
     ),
     ("domainnet", "clip", "clipart"): ((58.1, 0.3), (48.5, 2.8), (47.2, 0.5), (59.2, 0.1)),
+}
+# Table 10 of Naganuma et al.: the best test score of any of their ERM trials with Adam.
+_BEST_ADAM = {
+    "coloredmnist": 73.92,
+    "rotatedmnist": 96.40,
+    "vlcs": 99.36,
+    "pacs": 89.30,
+    "officehome": 63.12,
+    "terraincognita": 61.35,
+    "domainnet": 58.48,
 }
 _STEPS = 5001
 # The protocol's value of each setting that moves a result. A study may not record them all.
@@ -57,20 +68,27 @@ class Published(NamedTuple):
     se: float
 
 
-def beside_published(results: Results, winners: pd.DataFrame) -> pd.DataFrame:
+def beside_published(results: Results) -> pd.DataFrame:
     """Return the cells that DomainBed also reports. `unlike` names how their protocol differs.
 
-    `winners` must be selected by the `id` rule from every step, as the published results were.
+    Like the published figures, `ood_score` is selected by the `id` rule from every step, and
+    `highest` is the best test score of any seed, trial and step.
     """
-    rows = []
-    for cell_id, scores in winners.groupby("cell_id", sort=False).ood_score:
+    chosen = winners(choose_checkpoints(results, RULES["id"], any_step=True))
+    steps, rows = results.checkpoints, []
+    highest = steps.ood_score.groupby(steps.trial).max().groupby(results.trials.cell_id).max()
+    for cell_id, scores in chosen.groupby("cell_id", sort=False).ood_score:
         cell = results.cells.loc[cell_id]
         if published := _look_up(cell):
             ours = estimate(scores)
             unlike = list(_differences(cell, results.splits[results.splits.cell_id == cell_id]))
+            is_adam = (_plugin(cell, "algorithm"), _plugin(cell, "optimizer")) == ("erm", "adam")
+            best_adam = _BEST_ADAM[_plugin(cell, "dataset")] / 100 if is_adam else np.nan
             rows.append(
                 {"cell_id": cell_id, **cell[LABELS], "ood_score": ours.mean, "ood_se": ours.se}
-                | {"published": published.score, "published_se": published.se}
+                | {"ood_high": ours.high, "published": published.score}
+                | {"published_se": published.se, "highest": highest[cell_id]}
+                | {"published_highest": best_adam}
                 | {"seeds": scores.count(), "unlike": ", ".join(unlike)}
             )
     return pd.DataFrame(rows)

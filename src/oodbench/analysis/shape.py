@@ -90,13 +90,18 @@ def _returns(x: NDArray, y: NDArray) -> dict[str, Any]:
     )
 
 
-def bins(points: pd.DataFrame) -> pd.DataFrame:
-    """Return the mean OOD accuracy in ID bins [low, high), the last of them closed."""
+def binned(points: pd.DataFrame) -> pd.DataFrame:
+    """Add each trial's bin of ID accuracy, [`id_low`, `id_high`). The last bin is closed."""
     # Rounded first, as a mean of accuracies can fall a rounding error short of an edge.
     index = np.floor((points.id_score * BINS).round(9)).clip(0, BINS - 1)
-    binned = points.assign(id_low=index / BINS, id_high=(index + 1) / BINS)
+    return points.assign(id_low=index / BINS, id_high=(index + 1) / BINS)
+
+
+def bins(points: pd.DataFrame) -> pd.DataFrame:
+    """Return each cell's mean OOD accuracy in each bin of ID accuracy."""
     return (
-        binned.sort_values(["position", "id_low"])
+        binned(points)
+        .sort_values(["position", "id_low"])
         .groupby([*LABELS, "id_low", "id_high"], sort=False)
         .ood_score.agg(ood_score="mean", trials="size")
         .reset_index()

@@ -6,10 +6,9 @@ import numpy as np
 
 from oodbench.analysis.labels import count, describe, groups, some
 from oodbench.analysis.published import beside_published
-from oodbench.analysis.selection import RULES, choose_checkpoints, winners
 from oodbench.analysis.soundness.evidence import Evidence, Judgement, skipped
+from oodbench.analysis.verdict.decision import MIN_SEEDS
 
-MIN_SEEDS = 3
 PUBLISHED_MARGIN = 0.02  # accuracy, or three standard errors if that is more
 
 
@@ -99,8 +98,7 @@ def data_sizes(evidence: Evidence) -> Judgement:
 
 
 def published(evidence: Evidence) -> Judgement:
-    chosen = winners(choose_checkpoints(evidence.results, RULES["id"], any_step=True))
-    table = beside_published(evidence.results, chosen)
+    table = beside_published(evidence.results)
     if table.empty:
         return skipped("No cell matches a published DomainBed result that oodbench knows.")
     table["text"] = [

@@ -12,7 +12,7 @@ from oodbench.analysis.verdict.contest import contests
 from oodbench.analysis.verdict.decision import UNDECIDED, alpha_per_look, stages
 from oodbench.analysis.verdict.question import Question, questions, stated
 from oodbench.analysis.verdict.scoreboard import Scoreboard
-from oodbench.analysis.verdict.seed_noise import detectable_gap as in_deviations
+from oodbench.analysis.verdict.seed_noise import detectable_deviations
 from oodbench.spec import Compare
 from oodbench.spec.cells import Cell
 from oodbench.store.results import load_results
@@ -55,7 +55,7 @@ def _sentence(question: Question, seeds: int, alpha: float) -> str:
     test_sets = len(question.cells[["dataset", "test_domain"]].drop_duplicates())
     pairs = np.c_[np.triu_indices(contenders, 1)]
     pairs = pairs[pairs[:, 0] == 0] if question.baseline else pairs
-    gap = in_deviations(pairs, test_sets, most, alpha / len(pairs))
+    gap = detectable_deviations(pairs, test_sets, most, alpha / len(pairs))
     return (
         f"With {'up to ' * (most > seeds)}{count(most, 'seed')} on {count(test_sets, 'test set')}, "
         f"the study will probably tell {question.noun} apart if they differ by {gap:.1f} times the "

@@ -77,7 +77,7 @@ def seed_noise(
     return Noise(variance, df)
 
 
-def detectable_gap(pairs: NDArray, blocks: int, seeds: int, alpha: float) -> float:
+def detectable_deviations(pairs: NDArray, blocks: int, seeds: int, alpha: float) -> float:
     """Return the gap, in standard deviations of one search, that is found four times in five."""
     generator, smallest = np.random.default_rng(0), []
     for _ in range(max(1, 400 // len(pairs))):
