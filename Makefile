@@ -20,7 +20,6 @@ install: .venv/installed
 quickstart: install
 	$(BIN)/oodbench run benchmarks/quickstart.toml
 	$(BIN)/oodbench report --study runs/quickstart
-	$(BIN)/oodbench report --study runs/quickstart --plot probit
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal tests plugins
@@ -32,8 +31,10 @@ test-oldest: install
 		-e '.[test]' $(addprefix -e ,$(wildcard plugins/*))
 	build/oldest/bin/pytest -n 2 --dist worksteal tests plugins
 
+# A link or an anchor that leads nowhere fails the build.
 docs: install
 	$(BIN)/python docs/generate.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,14 +4,24 @@ import importlib
 import inspect
 from collections.abc import Callable, Iterator
 from enum import EnumType
+from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 from typing import get_args
 
 import pandas as pd
 import typer
+from sphinx.pycode import ModuleAnalyzer
 
 from oodbench.cli import app
+from oodbench.cluster.description import Slurm
 from oodbench.plugin import registry
+from oodbench.plugin.protocol import Train
+from oodbench.plugin.settings import Settings
+from oodbench.report.frames import StudyFrames, load
+from oodbench.search import SearchSettings
+from oodbench.spec import Spec
+from oodbench.spec.compare import Compare
 from oodbench.spec.describe import protocol_lines, settings_of
 
 PACKAGES = ("oodbench", "oodbench-optimizers")
@@ -19,6 +29,8 @@ NOTICE = "<!-- Written by `make docs`. To change it, edit the docstrings. -->"
 
 
 def table(rows: list[dict[str, str]]) -> str:
+    if not rows:
+        return ""
     frame = pd.DataFrame(rows)
     frame = frame.loc[:, frame.any()]
     lines = [list(frame.columns), ["---"] * frame.shape[1], *frame.to_numpy().tolist()]
@@ -30,8 +42,40 @@ def code(text: str) -> str:
     return text and f"`{text}`"
 
 
+def settings(cls: type[Settings]) -> str:
+    """A table of the settings. One that is a table of its own has a section in its place."""
+    rows = [
+        {
+            "Setting": code(one.key),
+            "Default": code(one.default) or ("" if "Default:" in one.meaning else "required"),
+            "Searched": one.searched,
+            "Meaning": one.meaning
+            + (one.choices and f" One of {code(one.choices)}.")
+            + (one.only_with and f" Only with {code(one.only_with)}."),
+        }
+        for one in settings_of(cls)
+        if cls.model_fields[one.key].annotation not in (Compare, SearchSettings)
+    ]
+    return table(rows)
+
+
+def keys() -> Iterator[str]:
+    yield "# Keys of a spec"
+    yield "[Describe a study](spec.md) explains these. [Plugins](reference.md) have more."
+    parts = {"Top level": Spec, "`compare`": Compare, "`search`": SearchSettings, "`train`": Train}
+    for title, cls in (parts | {"`slurm`, in a cluster file": Slurm}).items():
+        yield f"## {title}"
+        yield settings(cls)
+
+
+def store() -> Iterator[str]:
+    yield "# Tables of a study"
+    yield "These are in its `results.duckdb`, for [`oodbench sql`](reports.md#sql-and-python)."
+    yield f"```sql\n{(files('oodbench.store') / 'schema.sql').read_text('utf-8')}```"
+
+
 def plugins() -> Iterator[str]:
-    yield "# Plugin reference"
+    yield "# Plugins' settings"
     yield (
         "`oodbench show NAME` prints the same. A setting with a range is searched unless the spec "
         "pins it.\nA dataset's protocol may change other plugins' defaults."
@@ -51,19 +95,8 @@ def plugin(entry: registry.Entry, first: dict[str, str]) -> Iterator[str]:
     cls = registry.load(entry.kind, entry.name)
     origin = f" From `{entry.package}`." if entry.package != "oodbench" else ""
     yield inspect.cleandoc(cls.__doc__ or "") + origin
-    rows = [
-        {
-            "Setting": code(one.key),
-            "Default": code(one.default) or "required",
-            "Searched": one.searched,
-            "Meaning": one.meaning
-            + (one.choices and f" One of {code(one.choices)}.")
-            + (one.only_with and f" Only with {code(one.only_with)}."),
-        }
-        for one in settings_of(cls)
-    ]
-    if rows:
-        owner = first.setdefault(text := table(rows), entry.name)
+    if text := settings(cls):
+        owner = first.setdefault(text, entry.name)
         yield text if owner == entry.name else f"Its settings are those of [`{owner}`](#{owner})."
     if lines := list(protocol_lines(cls)):
         yield "\n".join(["```text", *lines, "```"])
@@ -71,25 +104,66 @@ def plugin(entry: registry.Entry, first: dict[str, str]) -> Iterator[str]:
 
 def api() -> Iterator[str]:
     yield "# Python API"
-    yield (
-        "All that a [plugin](plugins.md) may import. `help()` gives each name's details. "
-        "[Reports](reports.md#sql-and-python)\nshows `oodbench.load`, which reads a study."
-    )
+    yield "`oodbench.load` reads a study. The rest is all that a [plugin](plugins.md) may import."
+    yield "## `oodbench`"
+    yield from names({"load": load, "StudyFrames": StudyFrames})
     for part in ("", ".images", ".text", ".tables", ".files", ".search", ".reports"):
         module = importlib.import_module(f"oodbench.api{part}")
-        named = {name: getattr(module, name) for name in sorted(module.__all__)}
         yield f"## `{module.__name__}`"
-        told = {name: text for name, value in named.items() if (text := summary(value))}
-        yield table([{"Name": code(name), "Is": text} for name, text in told.items()])
-        if others := [code(name) for name in named if name not in told]:
-            yield f"Also: {', '.join(others)}."
+        yield from names({name: getattr(module, name) for name in sorted(module.__all__)})
 
 
-def summary(value: object) -> str:
-    own = inspect.isclass(value) or inspect.isfunction(value)
-    text = inspect.cleandoc(value.__doc__ or "") if own else ""
+def names(named: dict[str, object]) -> Iterator[str]:
+    classes = {name: value for name, value in named.items() if inspect.isclass(value)}
+    classes = {name: cls for name, cls in classes.items() if is_ours(cls)}
+    functions = {name: value for name, value in named.items() if inspect.isfunction(value)}
+    yield table([{"Function": call(n, f), "Does": docstring(f)} for n, f in functions.items()])
+    if others := [code(name) for name in named if name not in classes | functions]:
+        yield f"Constants and types: {', '.join(others)}."
+    for name, cls in classes.items():
+        listed = [base for base in cls.__mro__[1:] if base in classes.values()]
+        yield f"### `{name}`"
+        yield docstring(cls) + "".join(f" It extends `{base.__name__}`." for base in listed[:1])
+        own = [base for base in cls.__mro__ if not any(issubclass(one, base) for one in listed)]
+        found = {
+            member: row
+            for base in reversed(list(filter(is_ours, own)))
+            for member, row in members(base)
+            if not member.startswith(("_", "model_"))
+            and (row["Meaning"] or not any(hasattr(one, member) for one in listed))
+        }
+        yield table([row for row in found.values() if row["Meaning"]])
+        if plain := [row["Member"] for row in found.values() if not row["Meaning"]]:
+            yield f"It {'also ' * (len(plain) < len(found))}has {', '.join(plain)}."
+
+
+def members(cls: type) -> Iterator[tuple[str, dict[str, str]]]:
+    said = ModuleAnalyzer.for_module(cls.__module__).find_attr_docs()
+    for name in inspect.get_annotations(cls):
+        meaning = " ".join(said.get((cls.__qualname__, name), ()))
+        yield name, {"Member": code(name), "Meaning": meaning}
+    for name, value in vars(cls).items():
+        if isinstance(value, property | cached_property):
+            yield name, {"Member": code(name), "Meaning": docstring(value)}
+        elif inspect.isfunction(function := getattr(value, "__func__", value)):
+            yield name, {"Member": call(name, function), "Meaning": docstring(function)}
+
+
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("oodbench.")
+
+
+def call(name: str, function: Callable[..., object]) -> str:
+    """The signature without its types, which `help()` shows."""
+    taken = inspect.signature(function).parameters.values()
+    plain = [one.replace(annotation=one.empty) for one in taken if one.name not in ("self", "cls")]
+    return code(f"{name}{inspect.Signature(plain)}")
+
+
+def docstring(value: object) -> str:
+    text = inspect.cleandoc(value.__doc__ or "")
     # A dataclass without a docstring has its signature as one.
-    return "" if text.startswith(f"{getattr(value, '__name__', '')}(") else text.split("\n\n")[0]
+    return "" if text.startswith(f"{getattr(value, '__name__', '')}(") else text
 
 
 def commands(group: typer.Typer, path: str) -> Iterator[str]:
@@ -128,8 +202,11 @@ def parameter(one: inspect.Parameter) -> dict[str, str]:
 def pages() -> dict[str, str]:
     about = "Every command takes `--help`. A user's mistake exits non-zero with one message."
     parts = {"reference": plugins(), "commands": ["# Commands", about, *commands(app, "oodbench")]}
-    parts["api"] = api()
-    return {f"{name}.md": "\n\n".join([NOTICE, *text]) + "\n" for name, text in parts.items()}
+    parts |= {"keys": keys(), "api": api(), "store": store()}
+    return {
+        f"{name}.md": "\n\n".join([NOTICE, *filter(None, text)]) + "\n"
+        for name, text in parts.items()
+    }
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ SHORTER = {
     "visits.toml": ["--set=seeds=[0]", "--set=datasets.0.test=East"],
     "sem.toml": ['--set=algorithms=[{name="erm"}]', "--set=seeds=[0]"],
 }
-NEEDS_MORE = re.compile(r"data get|pacs|mnist|wilds|reiil|--cluster|--install-completion")
+NEEDS_MORE = re.compile(r"data get|(?<!show )pacs|mnist|wilds|reiil|--cluster|--install-completion")
 """A command that needs a download, a cluster or the user's shell. So do the rest of its block."""
 WINNERS = {
     "AutoTokenizer": 'inputs = "note"\nmodel.arch = "bert"',
@@ -106,9 +106,12 @@ def here(files, tmp_path, monkeypatch):
 
 @with_blocks("sh")
 def test_commands_run(page, here, real_data):
-    if page.stem == "imports":
+    if page.stem == "from-domainbed":
         shutil.copytree(real_data("domainbed-sweep"), "sweeps/vlcs")
         shutil.copy(real_data("timm-imagenet-shifts.csv"), "timm.csv")
+    if page.stem == "export":
+        cli("init", "--from", "visits.csv")
+        cli(*shortened(["run", "visits.toml"]))
     for block in blocks(page, "sh"):
         runnable = True
         for arguments in commands(block):
@@ -148,9 +151,13 @@ def test_specs_are_valid(page, here):
 @with_blocks("python")
 def test_python_runs(page, here):
     names = {"__name__": "example"}
+    load = "".join(block for block in blocks(page, "python") if "export.load" in block)
     for block in blocks(page, "python"):
-        if "winner/" in block:
-            export_winner(here, next(text for word, text in WINNERS.items() if word in block))
+        if settings := next((text for word, text in WINNERS.items() if word in block), None):
+            export_winner(here, settings)
+            exec(load, names)
+        elif block == load:
+            continue
         exec(compile(block, page.name, "exec"), names)
     for name, test in names.items():
         if name.startswith("test_"):
