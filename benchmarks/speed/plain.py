@@ -8,6 +8,7 @@ Each checkpoint adds its accuracies to `results.jsonl`.
 import itertools
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -232,7 +233,44 @@ def split_by_autograd(logits, labels, start, lr, steps):
     return u.detach() > 0
 
 
+def tuned(data, hidden, steps, batch_size, eval_every, trials):
+    """Optuna's default search over Adam's settings, once for each seed's rows."""
+    import optuna
+
+    def train(trial, rows):
+        x, y = map(torch.cat, zip(*rows["train"], strict=True))
+        widths, net = [x.shape[1], *hidden], nn.Sequential()
+        for shape in itertools.pairwise(widths):
+            net.extend([nn.Linear(*shape), nn.ReLU()])
+        net.append(nn.Linear(widths[-1], int(y.max()) + 1)).to(DEVICE)
+        x, y, best = x.to(DEVICE), y.to(DEVICE), (0.0, 0.0)
+        drawn = {name: trial.suggest_float(name, *ends, log=True) for name, ends in ranges.items()}
+        betas = 1 - drawn.pop("1 - beta1"), 1 - drawn.pop("1 - beta2")
+        adam = torch.optim.Adam(net.parameters(), betas=betas, **drawn)
+        for step in range(steps):
+            picked = torch.randint(len(y), (batch_size,), device=DEVICE)
+            loss = F.cross_entropy(net(x[picked]), y[picked])
+            adam.zero_grad()
+            loss.backward()
+            adam.step()
+            if step % eval_every == 0:
+                val, test = ([accuracy(net, [part]) for part in rows[k]] for k in ("val", "test"))
+                best = max(best, (fmean(val), fmean(test)), key=lambda scores: scores[0])
+        trial.set_user_attr("test", best[1])
+        return best[0]
+
+    ranges = {"lr": (1e-4, 0.1), "weight_decay": (1e-6, 1e-2), "eps": (1e-8, 1e-3)}
+    ranges |= {"1 - beta1": (0.01, 0.5), "1 - beta2": (1e-4, 0.1)}
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    for seed, rows in enumerate(torch.load(data / "rows.pt")):
+        sampler = optuna.samplers.TPESampler(seed=seed)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        study.optimize(partial(train, rows=rows), trials)
+        record("erm", study.best_value, study.best_trial.user_attrs["test"])
+
+
 if __name__ == "__main__":
-    loops = {loop.__name__: loop for loop in (colored_mnist, pacs, civilcomments, inference)}
+    every = (colored_mnist, pacs, civilcomments, inference, tuned)
+    loops = {loop.__name__: loop for loop in every}
     torch.manual_seed(0)
     loops[sys.argv[1]](Path(sys.argv[2]), **json.loads(sys.argv[3]))

@@ -51,6 +51,7 @@ class Doubled(nn.Conv2d):
         (lambda: nn.Conv2d(128, 128, 3, 2, 1), (16, 128, 14, 14)),
         (lambda: nn.Conv2d(128, 128, 3, padding=1, groups=2), (16, 128, 14, 14)),
         (lambda: nn.Linear(700, 400), (3, 23, 700)),
+        (lambda: nn.Linear(2048, 7, bias=False), (97, 2048)),
     ],
 )
 def test_a_layer_keeps_its_own_meaning(make, shape):
@@ -60,6 +61,19 @@ def test_a_layer_keeps_its_own_meaning(make, shape):
 
     assert_agree(fast, layer, torch.randn(shape))
     assert isinstance(fast, WinogradConvolution) == isinstance(layer, Doubled)
+
+
+def test_a_large_linear_layer_has_second_derivatives():
+    torch.manual_seed(0)
+    layer, x = nn.Linear(300, 200), torch.randn(100, 300)
+    use_cpu_kernels(fast := copy.deepcopy(layer))
+
+    def curvature(layer, x):
+        [slope] = torch.autograd.grad(layer(x).sin().sum(), layer.weight, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), layer.weight)[0]
+
+    ours, exact = curvature(fast, x), curvature(layer.double(), x.double())
+    assert (ours - exact).norm() < 2e-5 * exact.norm()
 
 
 @pytest.mark.parametrize(("stride", "shape"), [(2, (1, 1)), (2, (4, 1)), (3, (2, 2))])

@@ -116,6 +116,19 @@ def test_soap_steps_along_the_gradient_where_adam_steps_by_its_sign():
     assert end == pytest.approx([3 - 0.06, 4 - 0.08], abs=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("width", "max_dim", "sides"),
+    [(512, "auto", [2, 512]), (513, "auto", [2]), (513, 600, [2, 513])],
+)
+def test_soap_leaves_the_long_side_of_a_lopsided_weight_alone(width, max_dim, sides):
+    net = Network(nn.Identity(), nn.Linear(width, 2))
+    opt = SOAP(max_dim=max_dim).build(net)
+
+    opt.step(closure_of(net))
+
+    assert [len(basis) for basis in opt.state[net.head.weight]["Q"] if len(basis)] == sides
+
+
 def test_soap_diverges_on_gradients_that_are_not_finite_without_raising():
     net = point(*[float("nan")] * 5)
 

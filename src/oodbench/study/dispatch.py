@@ -28,7 +28,7 @@ from oodbench.util.signals import signals_deferred
 
 MAX_DEATHS = 3
 _FOLLOW_SECONDS = 0.5
-_FLUSH_SECONDS = 2.0
+_FLUSH_SECONDS = 4.0
 _SPARE_SECONDS = 60.0
 _LEISURE = 20  # times as long as a chore took, until it is done again
 _DIED = (

@@ -1,4 +1,4 @@
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -28,19 +28,22 @@ class SOAP(Optimizer):
     """ε, added outside the root."""
     refresh_every: PositiveInt = 10
     """Steps between updates of the eigenbasis."""
-    max_dim: PositiveInt = 10_000
-    """A longer side of a weight, such as a vocabulary, is not rotated."""
+    max_dim: PositiveInt | Literal["auto"] = "auto"
+    """A longer side of a weight is not rotated, as that takes time in its cube. `auto` is 10,000,
+    or less for a side over 512 that is more than four times the rest of its weight."""
 
     def build(self, net: Network) -> torch.optim.Optimizer:
         from pytorch_optimizer import SOAP
 
+        by_limit: dict[int, list[torch.Tensor]] = {}
+        for parameter in net.parameters():
+            by_limit.setdefault(self._longest_rotated(parameter), []).append(parameter)
         opt = SOAP(
-            net.parameters(),
+            [{"params": group, "max_precondition_dim": n} for n, group in by_limit.items()],
             self.lr,
             (self.beta1, self.beta2),
             weight_decay=self.weight_decay,
             precondition_frequency=self.refresh_every,
-            max_precondition_dim=self.max_dim,
             eps=self.eps,
         )
         # `eigh` raises on NaN, which would make a trial that has diverged count as failed.
@@ -48,3 +51,10 @@ class SOAP(Optimizer):
             [m.nan_to_num(0, 0, 0) if len(m) else m for m in matrices]
         )
         return opt
+
+    def _longest_rotated(self, weight: torch.Tensor) -> int:
+        if self.max_dim != "auto":
+            return self.max_dim
+        longest = max(weight.shape, default=1)
+        lopsided = longest > max(512, 4 * weight.numel() / longest)
+        return min(longest - 1, 10_000) if lopsided else 10_000

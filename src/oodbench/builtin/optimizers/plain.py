@@ -44,7 +44,7 @@ class Momentum(SGD):
     """γ."""
 
     def build(self, net: Network) -> torch.optim.Optimizer:
-        opt = torch.optim.SGD(
+        return torch.optim.SGD(
             trainable(net),
             self.lr,
             self.momentum,
@@ -52,10 +52,6 @@ class Momentum(SGD):
             nesterov=self.lookahead and self.momentum > 0,  # at 0 both are SGD, and torch objects
             fused=True,
         )
-        # The fused kernel leaves new buffers uninitialised if loss scaling skips the first step.
-        for parameter in trainable(net):
-            opt.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        return opt
 
 
 class Nesterov(Momentum):

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ def use_cpu_kernels(net: nn.Module) -> None:
     """Change the class of each layer that has a faster form. Its parameters stay as they are."""
     for module in net.modules() if torch.backends.mkldnn.is_available() else ():
         if type(module) is nn.Linear:
-            module.__class__ = ConvolvedLinear
+            module.__class__ = OneDNNLinear
         elif isinstance(module, nn.Conv2d) and _is_wide_3x3(module):
             _extend(module, WinogradConvolution)
 
@@ -42,28 +43,41 @@ class GuardedConvolution(nn.Conv2d):
         return exact.to(torch.get_autocast_dtype("cpu"))
 
 
-class ConvolvedLinear(nn.Linear):
-    """A linear layer whose large products run as 1×1 convolutions.
+class OneDNNLinear(nn.Linear):
+    """A linear layer whose large products go to oneDNN.
 
-    On a CPU torch gives fp32 products to MKL and convolutions to oneDNN. MKL leaves AVX-512
-    unused on AMD processors, where oneDNN is then twice as fast.
+    On a CPU torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD processors.
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or not self._pays(rows := x.numel() // self.in_features):
+        if torch.compiler.is_compiling() or not self._pays(x):
             return F.linear(x, self.weight, self.bias)
-        flat = x.reshape(rows, self.in_features)
-        if rows % 16:  # on one thread, torch uses oneDNN only from 16 images
-            flat = F.pad(flat, (0, 0, 0, -rows % 16))
-        images = flat.reshape(16, -1, 1, self.in_features).permute(0, 3, 1, 2)
-        out = F.conv2d(images, self.weight[:, :, None, None], self.bias)
-        out = out.permute(0, 2, 3, 1).reshape(-1, self.out_features)
-        return (out[:rows] if rows % 16 else out).view(*x.shape[:-1], self.out_features)
+        out = _Product.apply(x.reshape(-1, self.in_features), self.weight, self.bias)
+        return out if x.ndim == 2 else out.view(*x.shape[:-1], self.out_features)
 
-    def _pays(self, rows: int) -> bool:
+    def _pays(self, x: Tensor) -> bool:
+        """MKL is slowest on a wide input with few outputs, as in a frozen model's head."""
+        large = x.numel() * self.out_features >= (2**20 if self.in_features >= 1024 else 2**22)
+        plain = x.dtype == torch.float32 and not torch._C._are_functorch_transforms_active()
+        return large and plain and x.numel() >= 32 * self.in_features
+
+
+class _Product(torch.autograd.Function):
+    """x·wᵀ + b. Its gradients are such products too, and so have gradients of their own."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        dense = weight if weight.T.is_contiguous() else weight.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (for_x, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
         return (
-            rows * self.in_features * self.out_features >= 2**24
-            and min(rows, 2 * self.out_features) >= 64
+            _Product.apply(grad, weight.T, None) if for_x else None,
+            _Product.apply(grad.T, x.T, None) if for_weight else None,
+            grad.sum(0) if for_bias else None,
         )
 
 

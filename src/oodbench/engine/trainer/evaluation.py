@@ -114,7 +114,8 @@ class Evaluator:
         """Large passes suit small rows, except that a CPU convolves fastest inside its cache."""
         gpu = self.hardware.is_gpu
         wide = self._small_rows and (gpu or not has_convolutions(net))
-        return min((256 if wide else 32) * (8 if gpu else 1), self._largest_pass)
+        size = (2048 if wide else 256) if gpu else (1024 if wide else 32)
+        return min(size, self._largest_pass)
 
     @torch.no_grad()
     def _in_passes(self, net: Network, rows: Rows, head: bool, size: int) -> Tensor:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 from oodbench.api import Algorithm, Model, Network, Optimizer, Phase, Rows
@@ -136,6 +135,8 @@ class Trainer:
         self._workspace.report(Checkpoint(stage, int(step), metrics))
 
     def save(self, name: str, columns: Mapping[str, Any]) -> None:
+        import pandas as pd  # a quarter of a second, in every worker
+
         with replacing(self._workspace.folder / f"{name}.parquet") as draft:
             pd.DataFrame(dict(columns)).to_parquet(draft)
 

@@ -85,7 +85,8 @@ class Scoring:
 
     def _reading(self, score: Score, role: str) -> Reading:
         names = score.splits or tuple(split.name for split in self.splits if split.role == role)
-        members = tuple(split for split in self.splits if split.name in names)
+        wanted = set(names)
+        members = tuple(split for split in self.splits if split.name in wanted)
         if score.pooled and len(members) > 1:
             name = "+".join(names) if score.splits else f"all {role}"
             self.pools[name], names = Pool(name, members), (name,)

@@ -1,7 +1,7 @@
 """One update: loss, gradients, schedule and optimizer, with no wait for the device."""
 
 import copy
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from oodbench.api import Batch, Network, Objective, Optimizer, Train
 from oodbench.engine.fast.checking import CompileCheck
 from oodbench.engine.fast.compiling import CompiledLoss
 from oodbench.engine.fast.placement import even_passes, feature_passes, live_batch_norms
+from oodbench.engine.fast.replaying import ReplayedLoss, suits
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.optimizing import Optimizing, rate_multiples, trainable
 from oodbench.engine.trainer.overrides import module_rates, overrides
@@ -56,6 +57,10 @@ class Stepper:
         self._compiled_loss: CompiledLoss | None = None
         self._compile_check = CompileCheck(hardware)
         self._compiling = self._choose_compiling()
+        self._replayed: ReplayedLoss | None = None
+        on_cpu = not (hardware.is_gpu or self._compiling)
+        if on_cpu and self._is_one_graph() and suits(net, objective, optimizer, total):
+            self._replayed = ReplayedLoss(objective, self.optimizing.parameters)
 
     def __call__(self, batch: Batch) -> Tensor:
         """Update the network, and return the objective's value before the update."""
@@ -173,7 +178,14 @@ class Stepper:
             self.objective.update(self.net, update.batch, update)
 
     def _differentiate(self, batch: Batch) -> Tensor:
-        loss = self._accumulate_loss(batch, self._compiling)
+        if self._replayed:
+            loss = self._replayed(
+                batch,
+                lambda own: self._accumulate(self.objective(self.net, own), batch),
+                self._undoing,
+            )
+        else:
+            loss = self._accumulate_loss(batch, self._compiling)
         self._scale.unscale_(self.optimizing.parameters)
         self.backward_passes += 1
         return loss
@@ -207,10 +219,17 @@ class Stepper:
         # Compiled code has no second derivatives, which a method's own update may take.
         if not self._is_loss or not (pays if train.compile == "auto" else train.compile):
             return False
-        needs_closure = self.optimizing.plugin.needs_closure
-        if objective.traceable and not train.micro_batch and not needs_closure:
+        if self._is_one_graph():
             self._compiled_loss = CompiledLoss(objective, self.net, self._hardware.device)
         return True
+
+    def _is_one_graph(self) -> bool:
+        """Tell whether every step takes one gradient, by the same operators."""
+        once = not (self._train.micro_batch or self.optimizing.plugin.needs_closure)
+        return once and self._is_loss and self.objective.traceable
+
+    def _undoing(self) -> AbstractContextManager[None]:
+        return self._rewinder.at_start(self.net)
 
     def _compiled_agrees(self, batch: Batch) -> bool:
         """Hold compiled code against eager code, on each shape of batch and under each penalty."""
@@ -220,7 +239,7 @@ class Stepper:
     def _dry_run(self, batch: Batch, compiling: bool) -> list[Tensor]:
         """Return the loss and every gradient, and change nothing."""
         self.optimizing.clear()
-        with self._rewinder.at_start(self.net):
+        with self._undoing():
             loss = self._accumulate_loss(batch, compiling).clone()
         grads = [
             torch.zeros_like(p) if p.grad is None else p.grad.clone()

@@ -4,10 +4,8 @@ An optimizer such as SAM wants a step's gradients again, at other weights. For t
 called once more as a replay, which passes over the earlier steps and ends at the wanted one.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +17,7 @@ if TYPE_CHECKING:
     from oodbench.engine.trainer.step import Stepper
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     """The step at which a replay ends: the n-th of one optimizer, from 0."""
 
     optimizing: Optimizing
@@ -102,7 +99,7 @@ class Update(_Descent):
         self.moved = False
         """Whether weights may have changed, so that it is too late to begin again."""
         self._value: Tensor | None = None
-        self._taken: Counter[Optimizing] = Counter()
+        self._taken: dict[Optimizing, int] = {}
         # At other outer weights, inner steps come out differently. Nothing else is taken twice.
         self._takes_inner = wanted is None or wanted.optimizing is stepper.optimizing
 
@@ -119,8 +116,7 @@ class Update(_Descent):
 
     def note(self, *losses: Tensor) -> None:
         if self._value is None:
-            with torch.no_grad():
-                self._value = torch.stack(losses).mean() if losses[1:] else losses[0].detach()
+            self._value = torch.stack(losses).detach().mean() if losses[1:] else losses[0].detach()
 
     def inner(self, net: nn.Module, fresh: bool = False) -> _Inner:
         copy, optimizing = self.stepper.inner_copy(net)
@@ -136,8 +132,8 @@ class Update(_Descent):
         self.stepper.objective.log(**terms)
 
     def descend(self, optimizing: Optimizing, backward: Backward) -> None:
-        this = Wanted(optimizing, self._taken[optimizing])
-        self._taken[optimizing] += 1
+        this = Wanted(optimizing, self._taken.get(optimizing, 0))
+        self._taken[optimizing] = this.number + 1
         if this == self.wanted:
             optimizing.clear()
             raise Reached(backward())
