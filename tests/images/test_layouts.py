@@ -148,7 +148,7 @@ def test_a_batch_does_not_grow_with_hundreds_of_domains(tmp_path):
 def test_new_images_are_read_as_evaluation_reads_them_with_the_classes_that_folders_name(tmp_path):
     dataset = ImageFolder(path=write_folders(tmp_path / "own", AB, PETS, 1), image_size=8)
     images = next(dataset.prepare(tmp_path, 0)).rows.inputs
-    legend = {"shape": [3, 8, 8], **images.legend(), **dataset.legend(tmp_path)}
+    legend = {"shape": [3, 8, 8], **images.legend(), "classes": dataset.task().class_names}
     write_image(tmp_path / "own/b/fox/0.png")
 
     def read(place):

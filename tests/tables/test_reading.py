@@ -41,6 +41,13 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text, encodin
     assert to_numbers(frame.score, path).tolist() == [0.5, 0.25]
 
 
+def test_a_row_may_be_longer_than_the_csv_modules_limit_on_a_cell(tmp_path):
+    names = [f"{number:0700}" for number in range(200)]
+    path = saved(tmp_path, ",".join([*names, "score"]) + "\n" + "1," * 200 + "0.5\n")
+
+    assert to_numbers(read_table(path, ["score"]).score, path).tolist() == [0.5]
+
+
 def test_parquet_keeps_its_types(tmp_path):
     path = tmp_path / "table.parquet"
     pd.DataFrame({"Score": [0.5, None]}).to_parquet(path)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from oodbench.api import Rows, Split, group_quantile
 from oodbench.builtin.datasets.groups import (
     GroupedClassification,
-    GroupedRegression,
     with_empty_groups,
 )
+from oodbench.builtin.datasets.table.tasks import TableRegression
 from oodbench.metrics.groups import group_means
 
 NAMES = ("a", "b", "c")
@@ -36,7 +36,7 @@ def test_a_row_counts_in_every_group_that_it_is_in_and_an_empty_group_in_no_scor
 
 def test_the_worst_group_of_a_regression_has_the_largest_error_or_none_that_is_finite():
     rows = Rows.of(np.zeros((3, 1)), [1.0, 3.0, 2.0], group=[0, 0, 2])
-    task = GroupedRegression(shape=(1,), groups=NAMES)
+    task = TableRegression(shape=(1,), groups=NAMES)
 
     assert task.metrics(torch.zeros(3, 1), rows)["worst_group_mse"] == 5
     assert np.isnan(task.metrics(torch.tensor([[0], [0], [np.nan]]), rows)["worst_group_mse"])

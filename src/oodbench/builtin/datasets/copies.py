@@ -5,11 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from oodbench.api import UserError
+from oodbench.api import Role, UserError
 from oodbench.api.files import leaves_folder, progress, table_rows
-from oodbench.builtin.datasets.folders.layout import role_of
-
-SPLIT_NUMBERS = {"train": 0, "val": 1, "test": 2}
+from oodbench.builtin.datasets.roles import role_of
 
 
 def write_class_folders(tables: Sequence[Path], folder: Path) -> None:
@@ -40,7 +38,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         writer.writerows(rows)
 
 
-def split_of(table: Path) -> str:
+def split_of(table: Path) -> Role:
     """Return train, val or test, which the name of a table or of its folder says."""
     if role := role_of(table.stem) or role_of(table.parent.name):
         return role

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from oodbench.api import (
     Classification,
     Predicted,
-    Regression,
     Rows,
     Score,
     Split,
@@ -51,11 +50,6 @@ class Grouped(Task):
 
 @dataclass(frozen=True, kw_only=True)
 class GroupedClassification(Grouped, Classification):
-    pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class GroupedRegression(Grouped, Regression):
     pass
 
 

@@ -1,9 +1,9 @@
 """A user's own images, in folders."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from oodbench.api import (
     Classification,
     NoEffect,
     Protocol,
-    Role,
     Rows,
     Score,
     Split,
@@ -27,7 +26,8 @@ from oodbench.api.images import ALL_EXTENSIONS, list_images, subfolders
 from oodbench.builtin.datasets.entities import entity_splits, holdout_mask
 from oodbench.builtin.datasets.fine_tuning import image_protocol
 from oodbench.builtin.datasets.folders.base import ClassFolders
-from oodbench.builtin.datasets.folders.layout import LEVELS, Leaf, guess_layout, leaves, role_of
+from oodbench.builtin.datasets.folders.layout import LEVELS, Leaf, guess_layout, leaves
+from oodbench.builtin.datasets.roles import ROLES, role_of
 
 _MOST_DOMAINS_IN_A_BATCH = 8
 _PAPERWORK = (".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".toml", ".yaml")
@@ -35,8 +35,6 @@ _PAPERWORK = (".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".toml", ".
 
 class ImageFolder(ClassFolders):
     """Your own images, in a folder for each class, under DomainBed's protocol."""
-
-    extensions: ClassVar[tuple[str, ...]] = ALL_EXTENSIONS
 
     path: Path
     """The folder that holds them all."""
@@ -101,9 +99,6 @@ class ImageFolder(ClassFolders):
             raise UserError(f'score: there is no "{self.score}". {suggest(self.score, known)}')
         return task
 
-    def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": self._classes(leaves(self.path, self._layout()))}
-
     def notes(self) -> Sequence[str]:
         layout, notes = self._layout(), []
         if self.layout == "auto" and layout != "domain/class":
@@ -112,7 +107,7 @@ class ImageFolder(ClassFolders):
             notes.append("the test images are a random share, so the OOD score measures no shift")
         files = list_images(self.path, ".", ("",))
         depth = layout.count("/") + 1
-        used = {f for f in files if f.count("/") >= depth and f.lower().endswith(self.extensions)}
+        used = {f for f in files if f.count("/") >= depth and f.lower().endswith(ALL_EXTENSIONS)}
         if others := [f for f in files if f not in used and not f.lower().endswith(_PAPERWORK)]:
             notes.append(
                 f"{len(others):,} files are no images in a class's folder, and were left out, "
@@ -128,7 +123,7 @@ class ImageFolder(ClassFolders):
     def prepare(self, raw: Path, seed: int) -> Iterator[Split]:
         folders = leaves(self.path, self._layout())
         classes, domains = self._classes(folders), self.domains()
-        listed = [list_images(self.path, leaf.path, self.extensions) for leaf in folders]
+        listed = [list_images(self.path, leaf.path, ALL_EXTENSIONS) for leaf in folders]
         owners = [leaf for leaf, names in zip(folders, listed, strict=True) for _ in names]
         names = np.array([name for names in listed for name in names], object)
         lacking = sorted(set(domains) - {leaf.domain for leaf in owners})
@@ -179,7 +174,7 @@ class ImageFolder(ClassFolders):
     def _no_images(self, folder: str = "") -> UserError:
         return UserError(
             f"{self.path / folder} has no images in class folders. Lay it out as class/image, "
-            f"with files that end in {', '.join(self.extensions)}."
+            f"with files that end in {', '.join(ALL_EXTENSIONS)}."
         )
 
     def _entities(self, names: NDArray, owners: Sequence[Leaf]) -> NDArray:
@@ -204,12 +199,11 @@ class ImageFolder(ClassFolders):
         if "test" not in role and "" not in roles:
             raise self._no_images(next((f for f in subfolders(self.path) if f not in roles), ""))
         entity = rows.columns.get("entity", rows.index)
-        parts: tuple[Role, ...] = ("train", "val", "test")
-        for part in parts[:0:-1]:
+        for part in ("test", "val"):
             if part not in role and "train" in role:
                 train = np.flatnonzero(role == "train")
                 role[train[holdout_mask(entity[train], rows.env[train], seed, self.holdout)]] = part
-        return (Split(part, part, rows[role == part]) for part in parts)
+        return (Split(part, part, rows[role == part]) for part in ROLES)
 
 
 def _numbered(values: Sequence[str], names: Sequence[str] | None = None) -> NDArray:

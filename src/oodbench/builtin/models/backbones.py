@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from oodbench.api import UserError, one_line, suggest
-from oodbench.api.files import cached, digest, is_disk_full
+from oodbench.api.files import cached, digest, file_stamp, is_disk_full
 
 _library_version = cache(lambda: version("timm"))
 
@@ -36,7 +36,7 @@ class Backbone:
     @classmethod
     def find(cls, arch: str, pretrained: bool, shape: tuple[int, ...]) -> Self:
         files = sorted(Path(arch).iterdir()) if Path(arch).is_absolute() else []
-        listing = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        listing = [file_stamp(file) for file in files]
         key = digest(arch, listing, pretrained, shape, _library_version())
         folder = cached(f"timm-{key}", partial(_store, arch, pretrained, shape))
         return cls(folder, **json.loads((folder / "backbone.json").read_text()))

@@ -139,10 +139,8 @@ def _convolutions_before_norms(net: nn.Module) -> Iterator[tuple[nn.Module, str,
             if not type(parent).__module__.startswith(("timm.models.resnet", "torch.nn")):
                 continue
             for (name, first), (after, second) in itertools.pairwise(parent.named_children()):
-                if (type(first), type(second)) == (
-                    nn.Conv2d,
-                    nn.BatchNorm2d,
-                ) and first.bias is None:
+                kinds = type(first), type(second)
+                if kinds == (nn.Conv2d, nn.BatchNorm2d) and first.bias is None:
                     yield parent, name, after
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oodbench.data.tables.formats import TEXT
@@ -40,11 +41,14 @@ def as_text(column: pd.Series, path: Path) -> pd.Series:
 
 def is_missing(cells: pd.Series) -> NDArray[np.bool_]:
     """Tell which texts are empty, or a usual way to say that there is no value."""
-    return cells.str.strip().str.lower().isin(_MISSING).to_numpy(bool)
+    # By Arrow itself, as pandas' overhead is most of the time in a table of many columns.
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(cells, pa.large_string())))
+    return np.array(pc.is_in(texts, pa.array(_MISSING, pa.large_string())))
 
 
 def has_decimal_commas(frame: pd.DataFrame) -> bool:
-    return any(cells.str.fullmatch(_DECIMAL_COMMA).any() for _, cells in frame[:1000].items())
+    cells = pd.concat([cells for _, cells in frame[:1000].items()], ignore_index=True)
+    return bool(cells.str.fullmatch(_DECIMAL_COMMA).any())
 
 
 def to_numbers(

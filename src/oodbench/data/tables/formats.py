@@ -23,7 +23,7 @@ from python_calamine import CalamineWorkbook
 from oodbench.data.tables.header import HEADER_WITHIN, Header, find_header
 from oodbench.util.errors import UserError, suggest
 
-TEXT = "string[pyarrow]"
+TEXT = pd.StringDtype("pyarrow")
 
 _SEPARATORS = "\t;|,"  # a comma comes last, as it may be a decimal mark
 _CHUNK_ROWS = 1 << 15
@@ -49,8 +49,8 @@ Chunks = Iterator[pd.DataFrame]
 def delimited(path: Path, required: Sequence[str], layout: Layout) -> Chunks:
     encoding, headers = _encoding(path, layout), {}
     with _open_text(path, encoding) as file:
-        # Cut short, as the csv module refuses very long cells.
-        lines = [line[:130_000] for line in islice(file, HEADER_WITHIN)]
+        lines = list(islice(file, HEADER_WITHIN))
+    csv.field_size_limit(2**31 - 1)  # under a wrong separator, a whole line is one cell
     for separator in _SEPARATORS:
         rows = list(csv.reader(lines, delimiter=separator))
         if header := find_header(rows, required, layout.columns):
@@ -174,7 +174,7 @@ def _blocks(path: Path, encoding: str, separator: str, header: Header) -> Chunks
                         f"around any cell that holds {separator!r}."
                     )
             numbers = np.delete(start + np.arange(count), [row.number - 1 for row in uneven])
-            chunk = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+            chunk = table.to_pandas(types_mapper=lambda _: TEXT)
             yield chunk.set_axis(numbers).set_axis(header.names, axis=1)[:-1].loc[header.row + 1 :]
             start, text = start + count - 1, ""
     if text:

@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from numpy.typing import NDArray
+
 from oodbench.analysis.labels import some
+from oodbench.api import Role, Split, Task
 from oodbench.data.checks import Note
 from oodbench.data.checks.splits import DataChecks
 from oodbench.engine.fast.placement import has_convolutions
@@ -24,6 +27,7 @@ class DatasetFacts:
         self._checks = DataChecks(built)
         self._decided = [Note("decided", message) for message in built.notes()]
         self._of_data: dict[tuple[int, tuple[str, ...], bool], Facts] = {}
+        self._last: dict[tuple[str, Role], tuple[NDArray, SplitFacts]] = {}
         self._sizes: dict[PluginSpec, ModelSize] = {}
 
     def of(self, cell: Cell, seed: int) -> Facts:
@@ -45,7 +49,7 @@ class DatasetFacts:
         workload = load_workload(spec, self._raw)
         scoring = Scoring(workload.task, workload.splits)
         scoring.check()
-        splits = tuple(SplitFacts.of(split, workload.task) for split in workload.splits)
+        splits = tuple(self._of_split(split, workload.task) for split in workload.splits)
         found = self._checks.notes(workload.task, unencoded_splits(spec, self._raw))
         return Facts(
             workload.task,
@@ -57,6 +61,13 @@ class DatasetFacts:
             {"val": scoring.val, "id": scoring.id, "ood": scoring.ood},
             (*self._decided, *_odd_sizes(splits), *found),
         )
+
+    def _of_split(self, split: Split, task: Task) -> SplitFacts:
+        """Holding out another of many domains leaves nearly every split's targets as they were."""
+        key, targets = (split.name, split.role), split.rows.targets
+        if key not in self._last or self._last[key][0] is not targets:
+            self._last[key] = targets, SplitFacts.of(split, task)
+        return self._last[key][1]
 
 
 def _each_model(cell: Cell, seed: int) -> Iterator[TrialSpec]:

@@ -1,20 +1,14 @@
 """What each level of a user's folders means, and the folders of images that follow from that."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from oodbench.api import Role
 from oodbench.api.images import subfolders
+from oodbench.builtin.datasets.roles import role_of
 
 LEVELS = ("domain", "class", "split", "*")
 
-_ROLES: dict[str, Role] = {
-    **dict.fromkeys(("train", "training", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "crossval"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
 _SAMPLE = 64  # folders of one level
 
 
@@ -39,12 +33,6 @@ def leaves(root: Path, layout: str) -> list[Leaf]:
             for name in subfolders(root / leaf.path)
         ]
     return found
-
-
-def role_of(folder: str) -> Role | None:
-    """Return what a folder such as `Training`, `val` or `test_set` is for."""
-    roles = {_ROLES.get(word) for word in re.split("[^a-z]+", folder.lower())} - {None}
-    return roles.pop() if len(roles) == 1 else None
 
 
 def guess_layout(root: Path) -> str:

@@ -1,14 +1,17 @@
 """What an input column holds, and its cells as the numbers that a network is given."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from oodbench.api import UserError
@@ -117,12 +120,12 @@ def describe(sheets: Sheets, name: str, kind: Kind, table: TableSettings) -> Col
     if kind == "date":
         said = sheets.read(name, lambda c, p: np.array([_day_first(c, p, table.day_first)]))
         return Column(name, kind, day_first=next((s for s in said.tolist() if s is not None), None))
-    return Column(name, kind, unit=_unit(values(sheets.sample, name)) if kind == "number" else "")
+    return Column(name, kind, unit=_unit(sheets.values(name)) if kind == "number" else "")
 
 
-def guess_kind(sample: Sheets, name: str, table: TableSettings) -> Kind:
+def guess_kind(sheets: Sheets, name: str, table: TableSettings) -> Kind:
     """A few stray cells among numbers or dates are mistakes to be named, and change no kind."""
-    cells = values(sample, name)
+    cells = sheets.values(name)
     if name in listed(table.categories) or cells.empty:
         return "category"
     numeric = looks_numeric(cells)
@@ -147,13 +150,10 @@ def guess_kind(sample: Sheets, name: str, table: TableSettings) -> Kind:
     return "text" if words(cells) >= 3 and cells.nunique() > len(cells) / 2 > 5 else "category"
 
 
-def values(sheets: Sheets, name: str) -> pd.Series:
-    """Return the cells that have one."""
-    cells = sheets.text(name)
-    return cells[~is_missing(cells)]
-
-
 def looks_numeric(cells: pd.Series) -> pd.Series:
+    with suppress(pa.ArrowInvalid):  # the pattern takes a millisecond to compile, at every call
+        if np.isfinite(pa.array(cells).cast(pa.float64())).all():
+            return pd.Series(True, cells.index)
     return cells.str.fullmatch(_NUMBER)
 
 
@@ -173,7 +173,7 @@ def _day_first(column: pd.Series, path: Path, stated: bool | None) -> bool | Non
 
 def _unit(cells: pd.Series) -> str:
     """Return the word that follows every number, in a column with too many to be categories."""
-    if cells.nunique() <= _FEW or looks_numeric(cells[:1]).all():
+    if cells.empty or re.fullmatch(_NUMBER, cells.iloc[0], re.ASCII) or cells.nunique() <= _FEW:
         return ""
     units = cells.str.replace(f"^-?(?:{_DIGITS}) ?", "", regex=True)
     alike = units.nunique() == 1 and units.iloc[0] != cells.iloc[0]

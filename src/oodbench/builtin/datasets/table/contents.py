@@ -66,8 +66,7 @@ class Contents:
 
 def read_contents(table: TableSettings) -> Contents:
     """Return what the files hold now. They are read again only once they change."""
-    paths = (*listed(table.path), *listed(table.test_path))
-    return _contents(table, tuple(file_stamp(path) for path in paths if path.is_file()))
+    return _contents(table, tuple(file_stamp(path) for path in table.files() if path.is_file()))
 
 
 def read_inputs(sheets: Sheets, columns: Sequence[Column]) -> Inputs:
@@ -130,7 +129,7 @@ def _contents(table: TableSettings, stamps: object) -> Contents:
 
 
 def _read_sheets(table: TableSettings) -> Sheets:
-    paths = (*listed(table.path), *listed(table.test_path))
+    paths = table.files()
     wanted = (*table.role_columns(), *listed(table.inputs), *listed(table.categories))
     frames = [
         read_table(path, (*wanted, *listed(table.ignore) * (path == paths[0])), table.layout())

@@ -21,9 +21,10 @@ from oodbench.api.images import DOMAINBED, Images, Transform
 from oodbench.builtin.datasets.entities import entity_splits
 from oodbench.builtin.datasets.fine_tuning import image_protocol, text_protocol
 from oodbench.builtin.datasets.groups import with_empty_groups
+from oodbench.builtin.datasets.roles import ROLES
 from oodbench.builtin.datasets.table.contents import Contents, read_contents
 from oodbench.builtin.datasets.table.new_rows import legend_of, read_new_rows
-from oodbench.builtin.datasets.table.roles import ROLES, with_validation
+from oodbench.builtin.datasets.table.roles import with_validation
 from oodbench.builtin.datasets.table.settings import Modality, TableSettings
 from oodbench.builtin.datasets.table.tasks import TableClassification, TableRegression
 

@@ -12,12 +12,12 @@ import pandas as pd
 
 from oodbench.api import UserError
 from oodbench.api.tables import Layout, column_names, find_column, read_chunks, read_table
-from oodbench.builtin.datasets.table.columns import Kind, guess_kind, looks_numeric, values
+from oodbench.builtin.datasets.roles import ROLES, SPELLINGS
+from oodbench.builtin.datasets.table.columns import Kind, guess_kind, looks_numeric
 from oodbench.builtin.datasets.table.contents import LeakError, read_contents
 from oodbench.builtin.datasets.table.dataset import Table
 from oodbench.builtin.datasets.table.inputs import has_identifiers_name, is_identifier
 from oodbench.builtin.datasets.table.labels import read_entities
-from oodbench.builtin.datasets.table.roles import ROLES, SPELLINGS
 from oodbench.builtin.datasets.table.settings import listed
 from oodbench.builtin.datasets.table.sheets import Sheets
 from oodbench.builtin.datasets.table.targets import FEW_CLASSES
@@ -58,7 +58,7 @@ def guess_table(paths: Sequence[Path], given: Mapping[str, Any], ask: Ask) -> di
     categories = given.get("categories", ())
     blank = Table.model_construct(path=paths[0], target="", categories=categories)
     sheets = Sheets(paths[:1], [frame]).without([str(v) for v in listed(given.get("missing"))])
-    kinds = {name: guess_kind(sheets.sample, name, blank) for name in sheets.plain_columns}
+    kinds = {name: guess_kind(sheets, name, blank) for name in sheets.plain_columns}
 
     def settings() -> dict[str, Any]:
         return {key: guess.value for key, guess in guesses.items()}
@@ -82,7 +82,7 @@ def guess_table(paths: Sequence[Path], given: Mapping[str, Any], ask: Ask) -> di
     if "entity" not in given and "time" not in guesses:
         guesses |= _entity(sheets, list(unused()), settings())
     if "problem" not in given:
-        guesses |= _problem(target, values(sheets.sample, target))
+        guesses |= _problem(target, sheets.values(target))
     try:
         read_contents(Table(**settings()))
     except LeakError as leak:
@@ -96,7 +96,7 @@ def _target(sheets: Sheets, kinds: Mapping[str, Kind], ask: Ask) -> Guess:
         name
         for name, kind in kinds.items()
         if kind in ("number", "boolean", "category")
-        and (cells := values(sheets.sample, name)).nunique() > 1
+        and (cells := sheets.values(name)).nunique() > 1
         and len(cells) > len(sheets.sample) / 2
         and not is_identifier(sheets, name, kind)
         and not _is_split(sheets, name)
@@ -124,7 +124,7 @@ def _read(path: Path, given: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str,
     if "columns" in given or frame.attrs["format"] not in ("delimited", "workbook"):
         return frame, how
     top = Sheets([path], [frame[:100]])
-    numeric = [name for name in frame if looks_numeric(values(top, name)).mean() > 0.5]
+    numeric = [name for name in frame if looks_numeric(top.values(name)).mean() > 0.5]
     names = pd.Series([re.sub(r" \(column \d+\)$", "", name) for name in numeric], dtype=str)
     steps = set(np.diff(pd.to_numeric(names, errors="coerce")))
     # Years, or pandas' own 0, 1, 2, are names.
@@ -153,7 +153,7 @@ def _test_rows(sheets: Sheets, kinds: Mapping[str, Kind], ask: Ask) -> dict[str,
     for name in (name for name in kinds if _is_split(sheets, name)):
         return {"split": Guess(name, "it holds train and test")}
     sample = sheets.sample
-    counts = {name: values(sample, name).value_counts() for name in kinds}
+    counts = {name: sample.values(name).value_counts() for name in kinds}
     sizes = {name: size for name, size in counts.items() if size.sum() > 0.9 * len(sample)}
     domains = [
         name

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oodbench.api import UserError
-from oodbench.builtin.datasets.table.columns import Kind, guess_kind, values, words
-from oodbench.builtin.datasets.table.settings import Modality, TableSettings, listed
+from oodbench.builtin.datasets.table.columns import Kind, guess_kind, words
+from oodbench.builtin.datasets.table.settings import MOST_INPUTS, Modality, TableSettings, listed
 from oodbench.builtin.datasets.table.sheets import Sheets
 
 _IDENTIFIER = re.compile(
@@ -17,6 +19,7 @@ _IDENTIFIER = re.compile(
     r"|(patient|subject|participant|person|user|customer|client|member|case|record|encounter)"
     r"[\W_]?(id|no|nbr|num|number|key|code)?"
 )
+_WHOLE = r"^\d+(\.0)?$"
 _FEW = 20  # distinct values
 _ENOUGH_ROWS = 50_000
 
@@ -32,14 +35,14 @@ class Choice:
 
 def choose_inputs(sheets: Sheets, table: TableSettings) -> Choice:
     if table.inputs is not None:
-        kinds = {name: guess_kind(sheets.sample, name, table) for name in listed(table.inputs)}
+        kinds = {name: guess_kind(sheets, name, table) for name in listed(table.inputs)}
         return _as(_modality(sheets, kinds, table), kinds, {})
-    taken, plain = {*table.role_columns(), *listed(table.ignore)}, sheets.plain_columns
+    taken, plain = {*table.role_columns(), *listed(table.ignore)}, set(sheets.plain_columns)
     kinds, left_out = {}, {}
     for name in (name for name in sheets.columns if name not in taken):
         if name not in plain:
             left_out[name] = "not in every file, or not plain values"
-        elif is_identifier(sheets, name, kind := guess_kind(sheets.sample, name, table)):
+        elif is_identifier(sheets, name, kind := guess_kind(sheets, name, table)):
             left_out[name] = "an identifier"
         else:
             kinds[name] = kind
@@ -53,8 +56,8 @@ def choose_inputs(sheets: Sheets, table: TableSettings) -> Choice:
 
 def is_identifier(sheets: Sheets, name: str, kind: Kind) -> bool:
     """Tell whether a column names rows or entities, by its own name or by having no repeats."""
-    cells = values(sheets.sample, name)
-    whole = kind == "number" and cells.str.fullmatch(r"\d+(\.0)?").all()
+    cells = sheets.values(name)
+    whole = kind == "number" and pc.all(pc.match_substring_regex(pa.array(cells), _WHOLE)).as_py()
     if not (whole or kind == "category") or (distinct := cells.nunique()) <= _FEW:
         return False
     if has_identifiers_name(name) and distinct > len(cells) / 100:
@@ -92,7 +95,7 @@ def _one_modality(sheets: Sheets, kinds: dict[str, Kind], table: TableSettings) 
     images = [name for name, kind in kinds.items() if kind == "image"]
     texts = [name for name, kind in kinds.items() if kind == "text"]
     others = [name for name in kinds if name not in (*images, *texts)]
-    lengths = {name: words(values(sheets.sample, name)) for name in texts}
+    lengths = {name: words(sheets.values(name)) for name in texts}
     mainly_text = not others or (len(others) <= 3 and max(lengths.values(), default=0) >= 8)
     if images and table.modality in ("auto", "images"):
         chosen = images[:1]
@@ -105,14 +108,14 @@ def _one_modality(sheets: Sheets, kinds: dict[str, Kind], table: TableSettings) 
 
 def _modality(sheets: Sheets, kinds: dict[str, Kind], table: TableSettings) -> Modality:
     if table.modality != "auto":
-        if len(kinds) > {"images": 1, "text": 2}.get(table.modality, len(kinds)):
+        if len(kinds) > MOST_INPUTS.get(table.modality, len(kinds)):
             raise UserError(f"{sheets}: name the column of {table.modality} in `inputs`.")
         return table.modality
     if list(kinds.values()) == ["image"]:
         return "images"
     stated = kinds.keys() & listed(table.categories)
     free = not stated and set(kinds.values()) <= {"text", "category"}
-    lengths = [words(values(sheets.sample, name)) for name in kinds] if free else [0.0]
+    lengths = [words(sheets.values(name)) for name in kinds] if free else [0.0]
     named_alone = free and len(kinds) == 1 and table.inputs is not None
     if named_alone and not lengths[0]:
         raise UserError(f'{sheets}: column "{next(iter(kinds))}" is empty. Name another as input.')

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from oodbench.api import respelling
 from oodbench.api.tables import is_missing
-from oodbench.builtin.datasets.table.columns import TRUTH, is_nameless, looks_numeric, values
+from oodbench.builtin.datasets.table.columns import TRUTH, is_nameless, looks_numeric
 from oodbench.builtin.datasets.table.sheets import Sheets
 
 _WHOLE = r"-?(?:0|[1-9]\d*)(?:[.,]0{1,2})?"
@@ -84,7 +84,7 @@ def lacks_name(sheets: Sheets, column: str, exact: bool) -> NDArray[np.bool_]:
     cells = sheets.text(column)
     if exact:
         return (cells == "").to_numpy(bool)
-    others = values(sheets.sample, column)
+    others = sheets.values(column)
     if others.empty or looks_numeric(others).mean() > 0.5:
         return is_missing(cells)
     lacking, na = is_nameless(cells), (cells == "NA").to_numpy(bool)

@@ -6,16 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from oodbench.api import Role, UserError
+from oodbench.api import UserError
 from oodbench.builtin.datasets.entities import holdout_mask
+from oodbench.builtin.datasets.roles import ROLES, SPELLINGS
 from oodbench.builtin.datasets.table.columns import describe, guess_kind
 from oodbench.builtin.datasets.table.settings import TableSettings, listed
 from oodbench.builtin.datasets.table.sheets import Sheets
-
-ROLES: tuple[Role, ...] = ("train", "val", "test")
-SPELLINGS = {"training": "train", "testing": "test"} | dict.fromkeys(
-    ("valid", "validation", "dev"), "val"
-)
 
 _TEST_SHARE = 0.2
 _PERIODS = 3
@@ -39,7 +35,7 @@ def roles_by_time(
     sheets: Sheets, name: str, stated: NDArray | None, table: TableSettings
 ) -> tuple[NDArray, NDArray]:
     """Return each row's role, and its period among those of training. Equal times stay together."""
-    kind = guess_kind(sheets.sample, name, table)
+    kind = guess_kind(sheets, name, table)
     column = describe(sheets, name, "number" if kind == "number" else "date", table)
     times = column.read(sheets)
     if stated is not None:

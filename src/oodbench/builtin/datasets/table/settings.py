@@ -16,6 +16,9 @@ Problem = Literal["classification", "regression"]
 Names = str | tuple[str, ...]
 Paths = Path | Annotated[tuple[Path, ...], Field(min_length=1)]
 
+MOST_INPUTS = {"images": 1, "text": 2}
+"""Columns, by modality."""
+
 _READING = NoEffect("it says how the file is written")
 
 
@@ -92,7 +95,7 @@ class TableSettings(Dataset):
             raise ValueError(f'the target "{self.target}" cannot also be an input or split rows')
         if self.entity and self.entity == self.domain:
             raise ValueError("`entity` cannot be the `domain`, as validation is part of each")
-        if len(inputs) > {"images": 1, "text": 2}.get(self.modality, len(inputs)):
+        if len(inputs) > MOST_INPUTS.get(self.modality, len(inputs)):
             raise ValueError("`inputs` takes one column of image paths, or one or two of texts")
         if not self.groups and (self.score == "worst-group" or self.environments == "groups"):
             raise ValueError("scoring or training by group needs columns in `groups`")
@@ -109,6 +112,9 @@ class TableSettings(Dataset):
         """Name the columns that are no input unless `inputs` says so."""
         roles = (self.target, self.domain, self.split, self.time, self.entity)
         return (*(name for name in roles if name), *listed(self.groups))
+
+    def files(self) -> tuple[Path, ...]:
+        return (*listed(self.path), *listed(self.test_path))
 
     def layout(self) -> Layout:
         return Layout(self.columns, self.sheet, self.encoding)

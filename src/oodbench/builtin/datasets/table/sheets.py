@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from oodbench.api import UserError
-from oodbench.api.tables import as_text, cell_error, find_column
+from oodbench.api.tables import as_text, cell_error, find_column, is_missing
 
 _SAMPLE = 10_000  # rows
 
@@ -21,6 +21,7 @@ _SAMPLE = 10_000  # rows
 class Sheets:
     paths: Sequence[Path]
     frames: Sequence[pd.DataFrame]
+    _values: dict[str, pd.Series] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return sum(map(len, self.frames))
@@ -66,13 +67,13 @@ class Sheets:
             return self
         numbers = pd.to_numeric(pd.Series(spellings), errors="coerce").dropna()
         texts = [*spellings, *(str(float(number)) for number in numbers)]
-        frames = [frame.copy() for frame in self.frames]
-        for frame in frames:
-            for name, column in frame.items():
-                if pd.api.types.is_string_dtype(column):
-                    frame[name] = column.mask(column.str.strip().isin(texts), "")
-                elif column.dtype.kind in "iuf":
-                    frame[name] = column.mask(column.isin(numbers))
+
+        def emptied(column: pd.Series) -> pd.Series:
+            if pd.api.types.is_string_dtype(column):
+                return column.mask(column.str.strip().isin(texts), "")
+            return column.mask(column.isin(numbers)) if column.dtype.kind in "iuf" else column
+
+        frames = [pd.concat([emptied(c) for _, c in f.items()], axis=1) for f in self.frames]
         return replace(self, frames=frames)
 
     def text(self, name: str, strip: bool = True) -> pd.Series:
@@ -80,6 +81,13 @@ class Sheets:
         cells = pd.concat(parts) if len(parts) > 1 else parts[0]
         cells = cells.reset_index(drop=True)
         return cells.str.strip() if strip else cells
+
+    def values(self, name: str) -> pd.Series:
+        """Return the cells of the `sample` that have a value."""
+        if name not in self._values:
+            cells = self.sample.text(name)
+            self._values[name] = cells[~is_missing(cells)]
+        return self._values[name]
 
     def read(self, name: str, parse: Callable[[pd.Series, Path], NDArray]) -> NDArray:
         return np.concatenate([parse(*part) for part in self._parts(name) if len(part[0])])

@@ -5,13 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from oodbench.api.files import progress, table_rows, with_columns
-from oodbench.builtin.datasets.copies import (
-    SPLIT_NUMBERS,
-    number_of,
-    split_of,
-    write_csv,
-    write_image,
-)
+from oodbench.builtin.datasets.copies import number_of, split_of, write_csv, write_image
+from oodbench.builtin.datasets.roles import ROLES
 from oodbench.builtin.datasets.wilds.files import IDENTITIES
 
 PATCH_COLUMNS = ["patient", "node", "x_coord", "y_coord"]
@@ -37,7 +32,7 @@ def waterbirds(tables: Sequence[Path], folder: Path) -> None:
         write_image(row["image"], folder, name)
         bird = number_of(row["label"], {"landbird": 0, "waterbird": 1}, table)
         place = number_of(row["place"], {"land": 0, "water": 1}, table)
-        records.append((name, bird, place, SPLIT_NUMBERS[split_of(table)]))
+        records.append((name, bird, place, ROLES.index(split_of(table))))
     write_csv(folder / "metadata.csv", ["img_filename", "y", "place", "split"], records)
 
 

@@ -1,9 +1,9 @@
 """Waterbirds and Camelyon17, from the folders of WILDS (Koh et al., 2021)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from torch import Tensor
@@ -92,9 +92,6 @@ class Waterbirds(ImageDataset):
             ood=WORST_GROUP,
         )
 
-    def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": self.task().class_names}
-
     def sources(self) -> Sequence[Source]:
         return [_WATERBIRDS]
 
@@ -138,9 +135,6 @@ class Camelyon17(ImageDataset):
         return Classification(
             shape=shape, outputs=2, class_names=("normal", "tumour"), id=Score(splits=("id_val",))
         )
-
-    def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": self.task().class_names}
 
     def sources(self) -> Sequence[Source]:
         return [_CAMELYON17]

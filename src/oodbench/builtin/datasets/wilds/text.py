@@ -1,7 +1,7 @@
 """WILDS's two text benchmarks (Koh et al., 2021), read from its own folders."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -50,9 +50,6 @@ class _WildsText(Dataset):
 
     def sources(self) -> Sequence[Source]:
         return [self.source]
-
-    def legend(self, raw: Path) -> Mapping[str, Any]:
-        return {"classes": self.task().class_names}
 
     def protocol(self) -> Protocol:
         train = self.loop | {"eval_every": "epoch"}
