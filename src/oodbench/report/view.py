@@ -1,11 +1,11 @@
 """What every table and plot is made from: a study, filtered, under one selection rule."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -15,11 +15,9 @@ from oodbench.analysis.selection import (
     Rule,
     above_chance,
     choose_checkpoints,
-    cross_fitted,
     find_rule,
     is_accuracy,
     unvalidated,
-    winners,
 )
 from oodbench.analysis.shape import with_probits
 from oodbench.analysis.soundness.evidence import Evidence
@@ -76,7 +74,8 @@ class Options:
 @dataclass(frozen=True)
 class View(Evidence):
     options: Options
-    _chosen: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
+    _original: "View | None" = field(default=None, repr=False)  # before `--metric`
+    _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, results: Results, options: Options) -> "View":
@@ -85,15 +84,19 @@ class View(Evidence):
 
     @classmethod
     def load(cls, folder: Path, options: Options) -> "View":
-        results = load_results(folder, options.filters)
-        return cls.of(results.rescored(options.metric) if options.metric else results, options)
+        view = cls.of(load_results(folder, options.filters), replace(options, metric=None))
+        return view.showing(options.metric) if options.metric else view
 
-    @cached_property
+    def showing(self, metric: str) -> "View":
+        """Return the same trials and checkpoints, scored by another metric."""
+        own = self.as_scored
+        view = View.of(own.results.rescored(metric), replace(self.options, metric=metric))
+        return replace(view, _original=own)
+
+    @property
     def as_scored(self) -> "View":
         """The view by the study's own scores, whatever `--metric` shows."""
-        if self.results.metric is None:
-            return self
-        return View.load(self.results.folder, replace(self.options, metric=None))
+        return self._original or self
 
     @cached_property
     def scoreboard(self) -> Scoreboard:
@@ -134,11 +137,10 @@ class View(Evidence):
         """Return each cell and seed's selected trial under any rule."""
         if rule == self.rule:
             return self.winners
-        if rule.name not in self._chosen:
-            self._chosen[rule.name] = cross_fitted(
-                self.results, rule, winners(choose_checkpoints(self.results, rule))
-            )
-        return self._chosen[rule.name]
+        if rule not in self._kept:
+            points = choose_checkpoints(self.results, rule)
+            self._kept[rule] = Evidence(self.results, rule, points).winners
+        return self._kept[rule]
 
     def scored(self, filtered: bool = False) -> pd.DataFrame:
         """Return the trials with both an ID and an OOD score, less any that are filtered out."""
@@ -236,8 +238,8 @@ def once_per_view(function: Callable[[View], T]) -> Callable[[View], T]:
 
     @wraps(function)
     def kept(view: View) -> T:
-        if function not in (known := vars(view).setdefault("_kept", {})):
-            known[function] = function(view)
-        return known[function]
+        if function not in view._kept:
+            view._kept[function] = function(view)
+        return view._kept[function]
 
     return kept

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "enable_extern
 # A study writes a little and often, and more threads would only wait for the cores of its workers.
 _WRITER = _CONFIG | {"threads": 1}
 _SIGNS_OF_DAMAGE = ("Could not read enough bytes", "Corrupt database", "not a valid DuckDB")
+_READING = ContextVar[tuple[Path, duckdb.DuckDBPyConnection] | None]("reading", default=None)
 
 
 class StoreBusyError(UserError):
@@ -78,12 +80,20 @@ def _location(folder: Path) -> Path:
 def reading(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a study read-only, in the current format whichever it is stored in.
 
-    Fetch and leave: a running study cannot write meanwhile.
+    Fetch and leave: a running study cannot write meanwhile. Opening takes longer than most
+    queries, so a `reading` inside another shares its connection.
     """
+    if (outer := _READING.get()) and outer[0] == folder:
+        yield outer[1]
+        return
     with _connect(folder, read_only=True, patience=patience) as connection:
         if (version := _format(connection, folder)) < FORMAT_VERSION:
             view_as_current(connection, version)
-        yield connection
+        token = _READING.set((folder, connection))
+        try:
+            yield connection
+        finally:
+            _READING.reset(token)
 
 
 @contextmanager

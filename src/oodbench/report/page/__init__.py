@@ -24,6 +24,7 @@ from oodbench.report.plots import make_plot
 from oodbench.report.tables import make_table
 from oodbench.report.tables.verdict import answer, question
 from oodbench.report.view import NothingToShowError, View
+from oodbench.store import reading
 from oodbench.util.files import replacing
 
 IN_EVERY_SCENE = ("ranking", "domains", "best")
@@ -46,13 +47,15 @@ def write_page(view: View, path: Path) -> None:
         return made
 
     tables = each((n for n in registry.names("table") if n not in IN_EVERY_SCENE), make_table)
-    offered, soundness = controls(view), tables.pop("soundness")
+    soundness = tables.pop("soundness")
     held: dict[str, Any] = {"scenes": {}, "points": {"[]": trials.points(view)}}
-    for choice, scene in scenes(view, offered):
-        key = json.dumps(choice, separators=(",", ":"), ensure_ascii=False)
-        held["scenes"][key] = _scene(scene)
-        if all(option in ("select", "metric") for option, _ in choice):
-            held["points"][key] = trials.points(scene)
+    with reading(view.results.folder):
+        offered = controls(view)
+        for choice, scene in scenes(view, offered):
+            key = json.dumps(choice, separators=(",", ":"), ensure_ascii=False)
+            held["scenes"][key] = _scene(scene)
+            if all(option in ("select", "metric") for option, _ in choice):
+                held["points"][key] = trials.points(scene)
     held |= {"trials": trials.listing(view.results), "command": view.arguments()}
     text = (
         _templates()

@@ -13,7 +13,6 @@ from typing import Any
 
 from oodbench.analysis.selection import RULES
 from oodbench.report.view import Options, View
-from oodbench.store.results import Results, load_results
 from oodbench.util.errors import UserError
 
 Choice = tuple[tuple[str, str], ...]
@@ -60,24 +59,24 @@ def scenes(view: View, offered: list[Control]) -> Iterator[tuple[Choice, View]]:
     """Yield the views that differ from this one, by the fewest changes first."""
 
     @cache
-    def loaded(filters: Choice, metric: str | None) -> Results:
-        if metric:
-            return loaded(filters, None).rescored(metric)
-        if not filters:
-            return view.as_scored.results
-        return load_results(view.results.folder, _options(view, filters).filters)
+    def as_scored(choice: Choice) -> View:
+        if not choice:
+            return view.as_scored
+        options = _options(view.as_scored, choice)
+        if choice[0][0] == "select":
+            return View.of(as_scored(choice[1:]).results, options)
+        return View.load(view.results.folder, options)
 
     work = 0.0
     for changes in range(1, len(offered) + 1):
         for choice in _choices(offered, changes):
             if work > (_WORK_FOR_ONE_CHANGE if changes == 1 else _WORK_FOR_MORE):
                 return
-            options, work = _options(view, choice), work + 1
+            metric, work = dict(choice).get("metric", view.options.metric), work + 1
             with suppress(UserError):  # no cell has those labels, or that metric
-                filters = tuple(pair for pair in choice if pair[0] in options.filters)
-                results = loaded(filters, options.metric)
-                work += len(results.trials) / _TRIALS_PER_WORK
-                scene = View.of(results, options)
+                scene = as_scored(tuple(pair for pair in choice if pair[0] != "metric"))
+                scene = scene.showing(metric) if metric else scene
+                work += len(scene.results.trials) / _TRIALS_PER_WORK
                 if scene.contests:
                     yield choice, scene
 

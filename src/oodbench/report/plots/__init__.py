@@ -34,8 +34,11 @@ class Plot:
         # Ticks are made only now, so the style must hold here too.
         with matplotlib.rc_context(STYLE), io.BytesIO() as out:
             extra = {"pil_kwargs": {"compress_level": 3}} if format == "png" else {}
+            # Laid out once and then left alone, or saving would draw everything twice.
+            if engine := self.figure.get_layout_engine():
+                engine.execute(self.figure)
+                self.figure.set_layout_engine(None)
             self.figure.savefig(out, format=format, dpi=dpi, **extra)  # type: ignore[arg-type]
-            self.figure.set_layout_engine("none")  # the next format takes the same places
             return out.getvalue()
 
 

@@ -36,13 +36,16 @@ def data_notes(view: View) -> pd.DataFrame:
     return notes[["dataset", "test_domain", "kind", "message"]].fillna("").drop_duplicates()
 
 
-@once_per_view
 def caveats(view: View) -> list[str]:
-    return list(_caveats(view))
+    return [*missing(view), *_whatever_the_metric(view.as_scored)]
 
 
-def _caveats(view: View) -> Iterator[str]:
-    yield from missing(view)
+@once_per_view
+def _whatever_the_metric(view: View) -> list[str]:
+    return [*_notes(view), *_warnings(view)]
+
+
+def _notes(view: View) -> Iterator[str]:
     notes = data_notes(view)
     several = len(view.results.cells[["dataset", "test_domain"]].drop_duplicates()) > 1
     for _, note in notes.head(_SHOWN).iterrows():
@@ -50,11 +53,15 @@ def _caveats(view: View) -> Iterator[str]:
         yield f"Note{f', {place}' * bool(place)}: {note.message.removesuffix('.')}."
     if len(notes) > _SHOWN:
         yield f"For all {len(notes)} notes: oodbench report --table notes"
+
+
+def _warnings(view: View) -> Iterator[str]:
     for check in (constant_predictor, penalty, mixed_hardware):
-        if flaws := check(view.as_scored).flaws:
+        if flaws := check(view).flaws:
             yield f"Warning: {some(flaws, 2)}."
 
 
+@once_per_view
 def missing(view: View) -> list[str]:
     lacking = [
         f"{view.names[cell]}, seed {', '.join(map(str, seeds))}"

@@ -104,7 +104,7 @@ def setting_texts(settings: dict[str, object]) -> list[str]:
 def domainbed(view: View) -> Table:
     if view.results.imported:  # DomainBed's own rules also select before a penalty begins
         points = choose_checkpoints(view.results, view.rule, any_step=True)
-        view = View(view.results, view.rule, points, view.options)
+        view = replace(view, points=points)
     data = analysis.domainbed(view.results, view.winners)
     average = data.test_domain == AVERAGE
     text = pd.Series(map(with_error, data.ood_score, data.ood_se, data.unit))
