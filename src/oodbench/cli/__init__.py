@@ -1,5 +1,6 @@
 """The command line. Heavy imports stay inside command bodies, so that `--help` is instant."""
 
+import gc
 import io
 import sys
 from typing import Annotated
@@ -54,10 +55,19 @@ def _options(
 
 
 def main() -> None:
-    """Run a command. A user's mistake, or a file the system refuses, ends in one message."""
+    """Run a command. A user's mistake, or what the system refuses, ends in one message."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack Δ or ±
+    # Full collections would walk torch's million objects again and again as they are imported.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
         app(prog_name="oodbench")
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit(
+            "error: There is not enough memory for this. Close other programs, give it less at a "
+            "time, or use a larger machine."
+        )
+    finally:
+        gc.freeze()  # and again at exit

@@ -164,6 +164,8 @@ def _connect(folder: Path, read_only: bool, patience: float) -> Iterator[duckdb.
     try:
         with _wait_for(_location(folder), read_only, patience) as connection:
             yield connection
+    except duckdb.OutOfMemoryException as error:
+        raise MemoryError(one_line(error)) from error
     except duckdb.Error as error:
         if not is_damage(error):
             raise
