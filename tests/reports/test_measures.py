@@ -24,14 +24,14 @@ def test_validation_may_be_better_lower_while_the_ood_score_is_better_higher(tmp
     [row] = rows_of(add(tmp_path, "measures", measure("loss", False, "nats")))
 
     assert (row["id_score"], row["ood_score"], row["regret"]) == (1.5, 0.6, pytest.approx(0.3))
-    assert "1.5  60.0" in text(tmp_path, "--table", "best")
+    assert "1.500  60.0" in text(tmp_path, "--table", "best")
 
 
 def test_a_score_that_is_better_higher_need_not_be_a_percentage(tmp_path):
     build(tmp_path, [trial(12.5, 11.5)], **{f"{s}_metric": "psnr" for s in ("val", "id", "ood")})
     add(tmp_path, "measures", measure("psnr", True, "dB"))
 
-    assert "12.5  11.5" in text(tmp_path, "--table", "best")
+    assert "12.50  11.50" in text(tmp_path, "--table", "best")
     with pytest.raises(UserError, match="needs accuracies"):
         text(tmp_path, "--table", "fits")
 

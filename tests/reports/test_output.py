@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import math
 import re
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from reports.studies import build, cli, sound_trials, trial
 import oodbench
 from oodbench.plugin import registry
 from oodbench.report.formats import render
+from oodbench.report.tables import with_error
 from oodbench.report.view import NothingToShowError
 from oodbench.util.errors import UserError
 
@@ -161,3 +163,19 @@ app(["report", "soundness", "--study", {str(odd_study)!r}], standalone_mode=Fals
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [
+        (9.927, 6.96, "9.93 ± 6.96"),
+        (10.532, 0.412, "10.53 ± 0.41"),
+        (-0.0001, 0.35, "0.000 ± 0.350"),
+        (15432.1, 1234.0, "15432 ± 1234"),
+        (1.234e8, 4.5e7, "1.23e+08 ± 0.45e+08"),
+        (9.927, 1e-17, "9.92700 ± 0.00000"),
+        (9.9, math.nan, "9.900"),
+    ],
+)
+def test_an_error_is_written_to_the_same_place_as_its_score(value, error, text):
+    assert with_error(value, error, "") == text

@@ -52,7 +52,8 @@ def test_one_seed_gets_no_error_bar_and_two_get_the_sample_one(tmp_path):
 
     assert adam["ood_se"] == pytest.approx(0.1)  # DomainBed's form would give 0.071
     assert sgd["ood_se"] is sgd["ood_low"] is None
-    assert "60.0 ± 127.1" in text  # t is 12.71 at one degree of freedom
+    assert adam["ood_high"] == pytest.approx(0.6 + 1.2706, abs=1e-4)  # t at one degree of freedom
+    assert "60.0 ± >100" in text
     assert "40.0 ±" not in text
     assert "No result for: sgd, seed 1." in text
 

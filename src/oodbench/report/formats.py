@@ -18,7 +18,7 @@ from oodbench.util.errors import UserError, suggest
 
 DATA_FORMATS = ("csv", "json")
 
-_NUMERIC = re.compile(r"[-+−±\d.,%e()\[\] ]*|–|<[\d. ]+")
+_NUMERIC = re.compile(r"[-+−±\d.,%e()\[\] ]*(?:± >100)?|–|<[\d. ]+")
 # What a spreadsheet would run. A signed number, such as the domain "-90%", is left as it is.
 _FORMULA = re.compile(r"\s*(?:[=@]|[-+](?![\d.]*(?:e[-+]?\d+)?%?$))")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

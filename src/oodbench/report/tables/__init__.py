@@ -11,7 +11,7 @@ import pandas as pd
 from oodbench.analysis.labels import ALL, count, describe
 from oodbench.report.catalog import find
 from oodbench.report.formats import DATA_FORMATS, Emphasis, paragraph, render
-from oodbench.report.view import View
+from oodbench.report.view import View, once_per_view
 from oodbench.store.results import LABELS, SHARE
 
 MISSING = "–"
@@ -56,6 +56,7 @@ def make_table(view: View, name: str) -> Table:
     return replace(table, caption=table.caption or _protocol(view))
 
 
+@once_per_view
 def _protocol(view: View) -> str:
     """State the rule, the seeds and the budget."""
     trials = view.results.trials
@@ -109,16 +110,25 @@ def figure(value: float, spec: str) -> str:
 
 def score(value: float, unit: str, sign: str = "") -> str:
     """Write a share in percent, and any other score as it is."""
-    return figure(100 * value, f"{sign}z.1f") if unit == SHARE else figure(value, f"{sign}z.4g")
+    if unit == SHARE:
+        return figure(100 * value, f"{sign}z.1f")
+    return figure(value, f"{sign}z#.4g").removesuffix(".")
 
 
 def with_error(value: float, error: float, unit: str, sign: str = "") -> str:
-    """Write a score ± its error, if it has one."""
+    """Write a score ± its error, if it has one, both to the same decimal place."""
     if math.isnan(error):
         return score(value, unit, sign)
-    if unit != SHARE:  # an error's own error is not known to four digits
-        error = float(f"{error:.2g}")
-    return f"{score(value, unit, sign)} ± {score(error, unit)}"
+    if unit == SHARE:  # few seeds and many comparisons can make an interval wider than the scale
+        return f"{score(value, unit, sign)} ± {'>100' if error > 1 else score(error, unit)}"
+    if not (error and math.isfinite(value + error)):
+        return f"{score(value, unit, sign)} ± {error:g}"
+    size, doubt = (math.floor(math.log10(abs(number or error))) for number in (value, error))
+    power = 0 if -5 < max(size, doubt) < 7 else max(size, doubt)
+    # The error gets two digits, or three for the score's sake, and the score at most six.
+    last = max(doubt - 1 - (size <= doubt), size - 5)
+    spec, exponent = f".{max(0, power - last)}f", f"e{power:+03}" * bool(power)
+    return f"{value / 10**power:{sign}z{spec}}{exponent} ± {error / 10**power:{spec}}{exponent}"
 
 
 def scores(
@@ -142,6 +152,7 @@ def intervals(data: pd.DataFrame, low: str, high: str, spec: str = "") -> list[s
     return [MISSING if a == MISSING else f"[{a}, {b}]" for a, b in zip(lows, highs, strict=True)]
 
 
+@once_per_view
 def units(view: View) -> str:
     """Say what the OOD scores of the study are, and the ID scores where those differ."""
     cells, parts = view.results.cells, []
