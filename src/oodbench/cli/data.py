@@ -144,7 +144,8 @@ def _summary(dataset: "Dataset", raw: Path) -> str:
     """Say how the files were understood."""
     from oodbench.analysis.labels import some
 
-    task, names = dataset.task(), dataset.legend(raw).get("classes", ())
+    task = dataset.task()
+    names = task.class_names or dataset.legend(raw).get("classes", ())
     target = f"{task.classes} classes" if task.classes else "a regression"
     text = f"{task.modality} inputs and {target}" + (f" ({some(names, 12)})." if names else ".")
     if dataset.domains():

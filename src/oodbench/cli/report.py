@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oodbench.builtin.reports import oodbench_plots, oodbench_tables
-from oodbench.cli.options import Format, Names, StudyOption, study_folder
+from oodbench.cli.options import Format, Names, StudyOption, load_plugin_files, study_folder
 from oodbench.plugin import registry
 from oodbench.report.catalog import find
 from oodbench.util.errors import UserError, suggest
@@ -90,10 +90,11 @@ def report(
     ] = None,
 ) -> None:
     """Show a study's results: bare, the answer, each cell's result and report.html."""
+    import pandas as pd
+
     from oodbench.report.view import Options, View
 
-    for path in plugin or ():
-        registry.add_file(path)
+    load_plugin_files(plugin)
     tables, plots = list(table or ()), list(plot or ())
     if check is not None:
         kinds = [kind for kind in ("table", "plot") if check in registry.names(kind)]
@@ -122,10 +123,12 @@ def report(
         setting=setting,
         page=page,
     )
-    view = View.load(study_folder(study), options)
-    _deliver(view, tables, plots, format, out)
-    if strict:
-        _enforce(view)
+    # A report makes thousands of small frames, for which Arrow's strings are the slower.
+    with pd.option_context("mode.string_storage", "python"):
+        view = View.load(study_folder(study), options)
+        _deliver(view, tables, plots, format, out)
+        if strict:
+            _enforce(view)
 
 
 def _deliver(
@@ -161,9 +164,11 @@ def _deliver(
         path = file if file and not to_table else folder / f"{name}.png"
         _plot(view, name, path, None if tables else format)
     if page:
+        path = file or folder / "report.html"
+        if sys.stderr.isatty():
+            print("\nBuilding the page ...", file=sys.stderr)
         from oodbench.report.page import write_page
 
-        path = file or folder / "report.html"
         write_page(view, path)
         print(f"Wrote {path}", file=sys.stderr)
 

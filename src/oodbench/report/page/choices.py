@@ -7,12 +7,13 @@ combinations would take too long, so those nearest the page's own come first, up
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from itertools import combinations, product
 from typing import Any
 
 from oodbench.analysis.selection import RULES
 from oodbench.report.view import Options, View
+from oodbench.store.results import Results, load_results
 from oodbench.util.errors import UserError
 
 Choice = tuple[tuple[str, str], ...]
@@ -58,14 +59,19 @@ def controls(view: View) -> list[Control]:
 def scenes(view: View, offered: list[Control]) -> Iterator[tuple[Choice, View]]:
     """Yield the views that differ from this one, by the fewest changes first."""
 
-    @cache
+    @lru_cache(1)  # as rules change faster than filters
+    def loaded(filters: Choice) -> Results:
+        if not filters:
+            return view.as_scored.results
+        return load_results(view.results.folder, _options(view, filters).filters)
+
+    @lru_cache(1)  # and as metrics change fastest
     def as_scored(choice: Choice) -> View:
         if not choice:
             return view.as_scored
         options = _options(view.as_scored, choice)
-        if choice[0][0] == "select":
-            return View.of(as_scored(choice[1:]).results, options)
-        return View.load(view.results.folder, options)
+        filters = tuple(pair for pair in choice if pair[0] != "select")
+        return View.of(loaded(filters), options)
 
     work = 0.0
     for changes in range(1, len(offered) + 1):
@@ -86,10 +92,11 @@ def _choices(offered: list[Control], changes: int) -> Iterator[Choice]:
     order = sorted(offered, key=lambda control: (control.option == "metric", len(control.others)))
     if changes == 1:
         order.sort(key=lambda control: control.option not in ("select", "metric"))
-    for changed in combinations(order, changes):
-        listed = [control for control in offered if control in changed]
-        for values in product(*(control.others for control in listed)):
-            yield tuple(zip((control.option for control in listed), values, strict=True))
+    for some in combinations(order, changes):
+        changed = sorted(some, key=lambda c: (c.option == "metric", c.option == "select"))
+        for values in product(*(control.others for control in changed)):
+            chosen = dict(zip((control.option for control in changed), values, strict=True))
+            yield tuple((c.option, chosen[c.option]) for c in offered if c.option in chosen)
 
 
 def _options(view: View, choice: Choice) -> Options:

@@ -14,14 +14,18 @@ from oodbench.store.results import LABELS, SHARE, Results
 
 TRIALS_PER_CHUNK = 250
 _KEPT_BITS = np.uint32(0xFFFFF800)  # nearly four digits, and the rest would not compress
-_CURVES = """
-SELECT trial, series, step, value FROM (
+_SCORES = ["OOD", "training", "validation"]
+_IS_TERM = "split = 'train' AND starts_with(metric, 'objective') AND value IS NOT NULL"
+_CURVES = f"""
+SELECT trial::FLOAT, (list_position(?, series) - 1)::FLOAT, step::FLOAT,
+       greatest(-3e38, least(value, 3e38))::FLOAT
+FROM (
     SELECT trial_id, series, step, value FROM checkpoints UNPIVOT (
         value FOR series IN (train_score AS training, val_score AS validation, ood_score AS "OOD")
     )
     UNION ALL
     SELECT trial_id, metric, step, value FROM metrics JOIN listed USING (trial_id, stage)
-    WHERE split = 'train' AND starts_with(metric, 'objective') AND value IS NOT NULL
+    WHERE {_IS_TERM}
 ) JOIN listed USING (trial_id)
 """
 
@@ -78,16 +82,15 @@ def curves(results: Results) -> dict[str, Any]:
     """
     trials = results.trials
     listed = pd.DataFrame({"trial_id": trials.trial_id, "stage": trials.final_stage})
-    found = results.query(_CURVES, listed=listed.astype("string").assign(trial=trials.index))
-    series, names = pd.factorize(found.series, sort=True)
-    with np.errstate(over="ignore"):
-        values = found.value.to_numpy(np.float32)
-    rounded = ((values.view(np.uint32) + (~_KEPT_BITS >> 1)) & _KEPT_BITS).view(np.float32)
-    columns = np.array([found.trial, series, found.step, rounded], "<f4")
+    listed = listed.astype("string").assign(trial=trials.index)
+    terms = results.query(f"SELECT DISTINCT metric FROM metrics WHERE {_IS_TERM}").metric
+    names = [*_SCORES, *sorted(terms)]
+    columns = results.query(_CURVES, [names], listed=listed).to_numpy("<f4").T
     columns = columns[:, np.lexsort(columns[2::-1])]
+    columns[3] = ((columns[3].view(np.uint32) + (~_KEPT_BITS >> 1)) & _KEPT_BITS).view(np.float32)
     starts = np.searchsorted(columns[0], range(TRIALS_PER_CHUNK, len(trials), TRIALS_PER_CHUNK))
     chunks = [packed(chunk.tobytes()) for chunk in np.split(columns, starts, axis=1)]
-    return {"names": names.tolist(), "size": TRIALS_PER_CHUNK, "chunks": chunks}
+    return {"names": names, "size": TRIALS_PER_CHUNK, "chunks": chunks}
 
 
 def _texts(settings: dict[str, Any]) -> dict[str, str]:

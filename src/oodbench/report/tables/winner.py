@@ -3,7 +3,6 @@
 import pandas as pd
 
 from oodbench.analysis import breakdown
-from oodbench.analysis.verdict.ranking import ranking
 from oodbench.report.tables import Table, labelled, scores, units
 from oodbench.report.view import View
 
@@ -51,8 +50,8 @@ _OTHERS = "For another contender, filter the study, as with --algorithm."
 def _leaders(view: View) -> pd.DataFrame:
     """Return the selected trials of the cells that rank first in every question."""
     winners = view.winners
-    for contest in view.contests:
-        beaten = contest.cells.index[contest.cells.contender != ranking(contest)["first"].iloc[0]]
+    for contest, ranked in view.rankings:
+        beaten = contest.cells.index[contest.cells.contender != ranked["first"].iloc[0]]
         if len(kept := winners[~winners.cell_id.isin(beaten)]):
             winners = kept
     return winners
