@@ -113,7 +113,7 @@ class Contest:
         return int(self.measured is not None and len(self.names) == 2 == len(self.measured[0]))
 
     def within(self, cells: pd.DataFrame) -> "Contest":
-        return replace(self, cells=cells)
+        return self if len(cells) == len(self.cells) else replace(self, cells=cells)
 
     @cached_property
     def _table(self) -> NDArray[np.int64]:

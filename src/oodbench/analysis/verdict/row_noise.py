@@ -34,7 +34,7 @@ def shared_variance(influence: NDArray) -> tuple[float, float]:
 
 def influence(metric: str, rows: pd.DataFrame) -> NDArray[np.float64] | None:
     """Return each row's influence on a metric of `rows`, if `predictions` has what that takes."""
-    return _INFLUENCES[metric](rows) if metric in _INFLUENCES else None
+    return INFLUENCES[metric](rows) if metric in INFLUENCES else None
 
 
 def _of_mean(values: NDArray, strata: NDArray | None = None) -> NDArray[np.float64]:
@@ -74,7 +74,7 @@ def _of_auroc(rows: pd.DataFrame) -> NDArray[np.float64] | None:
     return 2 * _of_mean(placement, positive)
 
 
-_INFLUENCES: dict[str, Callable[[pd.DataFrame], NDArray[np.float64] | None]] = {
+INFLUENCES: dict[str, Callable[[pd.DataFrame], NDArray[np.float64] | None]] = {
     "accuracy": lambda rows: _of_mean(rows.score.to_numpy()),
     "mse": lambda rows: _of_mean(rows.score.to_numpy()),
     "mae": lambda rows: _of_mean((rows.prediction - rows.target).abs().to_numpy()),

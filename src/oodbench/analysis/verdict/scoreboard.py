@@ -2,30 +2,25 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from oodbench.analysis.selection import is_accuracy, searches, sign, take, whole_space, winners
-from oodbench.analysis.verdict.row_noise import BUNDLES, bundled, influence
-from oodbench.store import reading
+from oodbench.analysis.verdict.row_noise import BUNDLES, INFLUENCES, bundled, influence
 from oodbench.store.results import SHARE, Results
 
-# One checkpoint for each seed: a search that was extended may have left an earlier winner's rows.
+_STORED = "SELECT trial_id, step, count(*) AS stored FROM predictions GROUP BY ALL"
 _PREDICTIONS = """
-WITH kept AS (
-    SELECT DISTINCT ON (seed) seed, trial_id, step FROM predictions JOIN trials USING (trial_id)
-    WHERE cell_id = $cell AND trial_id IN (SELECT unnest($trials))
-    ORDER BY seed, list_contains($winners, trial_id) DESC, number DESC, step DESC
-)
-SELECT seed, split, coalesce(entity, "row") AS entity,
-       target, prediction, confidence, score, "group"
-FROM predictions JOIN kept USING (trial_id, step) WHERE trial_id IN (SELECT unnest($trials))
+SELECT pool, coalesce(entity, "row") AS entity, target, prediction, confidence, score, "group"
+FROM predictions JOIN parts USING (trial_id, step, split) ORDER BY pool, "row"
 """
+_ROWS_AT_ONCE = 500_000
 
 
 class Paths(NamedTuple):
@@ -94,25 +89,21 @@ class Scoreboard:
         The stored winner's rows serve for any checkpoint of its search, and the mean of a cell's
         seeds for a seed that has none.
         """
-        results, found = self.results, {}
-        stored = results.query("SELECT DISTINCT trial_id FROM predictions").trial_id
-        trials = results.trials[results.trials.trial_id.isin(stored)]
-        parts = results.score_parts[results.score_parts.score == "ood"]
-        parts = dict(iter(parts.groupby("cell_id")))
-        selected = winners(self.points).groupby("cell_id").trial_id.agg(list)
-        with reading(results.folder) as connection:
-            for cell_id, own in trials.groupby("cell_id").trial_id:
-                given = {
-                    "cell": cell_id,
-                    "trials": list(own),
-                    "winners": selected.get(cell_id, [""]),
-                }
-                rows = connection.execute(_PREDICTIONS, given).df()
-                if by_seed := cell_id in parts and self._bundles(cell_id, rows, parts[cell_id]):
-                    usual = np.mean(list(by_seed.values()), 0)
-                    cell = results.cells.index.get_loc(cell_id)
-                    found[cell] = np.array([by_seed.get(seed, usual) for seed in self.seeds])
-        return found
+        sums: dict[int, NDArray] = defaultdict(lambda: np.full((len(self.seeds), BUNDLES), np.nan))
+        unknown = set()  # cells whose rows do not give their metric
+        for pool, rows in self._pools():
+            values = influence(pool.metric, rows)
+            if values is None or not np.isfinite(values).all():
+                unknown.add(pool.cell)
+                continue
+            by_seed, seed = sums[pool.cell], self.seeds.get_loc(pool.seed)
+            bundles = pool.weight * bundled(values, rows.entity.to_numpy(int))
+            by_seed[seed] = np.nan_to_num(by_seed[seed]) + bundles
+        return {
+            cell: np.where(np.isnan(by_seed), np.nanmean(by_seed, 0), by_seed)
+            for cell, by_seed in sums.items()
+            if cell not in unknown
+        }
 
     @cached_property
     def size_bound(self) -> NDArray[np.float64]:
@@ -121,7 +112,7 @@ class Scoreboard:
         terms = (parts.weight**2 / parts["size"]).astype(float)
         by_cell = terms.groupby([parts.cell_id, parts.seed]).sum(min_count=1).groupby(level=0).max()
         cells = self.results.cells
-        p = winners(self.points).groupby("cell_id").ood_score.mean().clip(0, 1)
+        p = self._winners.groupby("cell_id").ood_score.mean().clip(0, 1)
         bound = (p * (1 - p) * by_cell).reindex(cells.index).where(cells.unit == SHARE)
         return np.append(bound.to_numpy(float), np.nan)
 
@@ -147,6 +138,10 @@ class Scoreboard:
         return len(self.results.cells) + 1, len(self.seeds)
 
     @cached_property
+    def _winners(self) -> pd.DataFrame:
+        return winners(self.points)
+
+    @cached_property
     def _searches(self) -> list[tuple[int, int, NDArray]]:
         return [
             (self.results.cells.index.get_loc(cell), self.seeds.get_loc(seed), leaders)
@@ -157,20 +152,30 @@ class Scoreboard:
     def _failure(self) -> NDArray[np.float64]:
         """[cells]: the worse of chance and of the worst winner on the same test set."""
         cells, place = self.results.cells, ["dataset", "test_domain", "data_point"]
-        chosen = winners(self.points)
+        chosen = self._winners
         merit = (chosen.ood_score * sign(chosen)).groupby([chosen[key] for key in place]).min()
         worst = cells.join(merit.rename("worst"), on=place).worst.to_numpy(float)
         chance = (1 / cells.classes.astype(float)).where(is_accuracy(cells)).to_numpy()
         return np.append(np.fmin(worst, chance) * sign(cells), np.nan)
 
-    def _bundles(self, cell_id: str, rows: pd.DataFrame, parts: pd.DataFrame) -> dict[int, NDArray]:
-        """Return each seed's bundled influence, or nothing if the rows do not give the metric."""
-        weights = parts.groupby(["seed", "measured"]).weight.sum()
-        rows = rows.merge(parts[["seed", "split", "measured"]])
-        by_seed: dict[int, NDArray] = defaultdict(lambda: np.zeros(BUNDLES))
-        for (seed, measured), pool in rows.groupby(["seed", "measured"]):
-            values = influence(str(self.results.cells.ood_metric[cell_id]), pool)
-            if values is None or not np.isfinite(values).all():
-                return {}
-            by_seed[seed] += weights[seed, measured] * bundled(values, pool.entity.to_numpy(int))
-        return by_seed
+    def _pools(self) -> Iterator[tuple[Any, pd.DataFrame]]:
+        """Yield each pool of an OOD score (`cell`, `seed`, `metric`, `weight`) with its rows."""
+        results, search = self.results, ["cell_id", "seed"]
+        cells = results.cells[results.cells.ood_metric.isin(INFLUENCES)]
+        if cells.empty or (stored := results.query(_STORED)).empty:
+            return
+        # One checkpoint for each search: an extended one may have left an earlier winner's rows.
+        kept = stored.merge(results.trials[[*search, "trial_id", "number"]])
+        kept["won"] = kept.trial_id.isin(self._winners.trial_id)
+        kept = kept.sort_values(["won", "number", "step"]).drop_duplicates(search, keep="last")
+        kept["batch"] = kept.stored.cumsum() // _ROWS_AT_ONCE
+        parts = results.score_parts
+        parts = parts[(parts.score == "ood") & parts.cell_id.isin(cells.index)].merge(kept)
+        by_pool = parts.groupby([*search, "measured"])
+        pools = by_pool.weight.sum().reset_index()
+        pools["cell"] = results.cells.index.get_indexer(pools.cell_id)
+        listed = list(pools.assign(metric=pools.cell_id.map(cells.ood_metric)).itertuples())
+        wanted = parts[["trial_id", "step", "split"]].assign(pool=by_pool.ngroup())
+        for _, some in wanted.groupby(parts.batch):
+            for pool, rows in results.query(_PREDICTIONS, parts=some).groupby("pool"):
+                yield listed[pool], rows
