@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from oodbench.api import Network
-from oodbench.engine.fast.kernels import WinogradConvolution, use_cpu_kernels
+from oodbench.engine.fast.kernels import WinogradConvolution, use_fp32_kernels
 from oodbench.engine.fast.placement import place
 from oodbench.engine.hardware import Hardware
 
@@ -57,7 +57,7 @@ class Doubled(nn.Conv2d):
 def test_a_layer_keeps_its_own_meaning(make, shape):
     torch.manual_seed(0)
     layer = make()
-    use_cpu_kernels(fast := copy.deepcopy(layer))
+    use_fp32_kernels(fast := copy.deepcopy(layer))
 
     assert_agree(fast, layer, torch.randn(shape))
     assert isinstance(fast, WinogradConvolution) == isinstance(layer, Doubled)
@@ -66,7 +66,7 @@ def test_a_layer_keeps_its_own_meaning(make, shape):
 def test_a_large_linear_layer_has_second_derivatives():
     torch.manual_seed(0)
     layer, x = nn.Linear(300, 200), torch.randn(100, 300)
-    use_cpu_kernels(fast := copy.deepcopy(layer))
+    use_fp32_kernels(fast := copy.deepcopy(layer))
 
     def curvature(layer, x):
         [slope] = torch.autograd.grad(layer(x).sin().sum(), layer.weight, create_graph=True)

@@ -86,11 +86,14 @@ def test_a_plugin_with_a_state_in_python_is_never_replayed(tmp_path, replays):
     (tmp_path / "late.py").write_text(
         """
 import itertools
-from oodbench.api import Penalized
+from oodbench.api import Penalized, hookimpl
 CALLS = itertools.count()
 class Late(Penalized):
     def penalty(self, out, batch):
         return out.logits.square().mean() * (1 + (next(CALLS) > 30))
+@hookimpl
+def oodbench_algorithms():
+    return {"late": f"{__name__}:Late"}
 """
     )
 

@@ -22,6 +22,7 @@ U = TypeVar("U")
 
 _BALANCED, _EPOCH, _AUGMENT, _UNLABELED = range(4)  # streams of random numbers
 _REMEMBERED_ROWS, _REMEMBERED_STEPS = 256, 2**14
+_BLOCK, _SMALL_BATCH = 16, 2**14  # steps, and numbers
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Sampler:
         if self.train.batch_size == "full" and not inputs.augments:
             whole = self._finish(self._load(0), device)
             return (replace(whole, step=step) for step in steps)
+        if steps and self._loads_in_blocks():
+            return self._in_blocks(steps, device)
         loaded = ahead(self._load, steps) if inputs.slow else map(self._load, steps)
         return (self._finish(parts, device) for parts in loaded)
 
@@ -79,6 +82,26 @@ class Sampler:
         if size == "full":
             return self._by_env if self.balanced else np.arange(len(self.rows))
         return self._draw_balanced(step, size) if self.balanced else self._draw_epoch(step, size)
+
+    def _loads_in_blocks(self) -> bool:
+        inputs, size = self.rows.inputs, self.train.batch_size
+        if inputs.slow or inputs.augments or self._needs.unlabeled is not None or size == "full":
+            return False
+        return size * inputs.row_size <= _SMALL_BATCH
+
+    def _in_blocks(self, steps: range, device: torch.device) -> Iterator[Batch]:
+        """Fetch many small batches at once. A step's place in its block never changes, as the
+        alignment of memory can decide a product's last bit."""
+        rows, inputs = self.rows, self.rows.inputs
+        for first in range(steps.start - steps.start % _BLOCK, steps.stop, _BLOCK):
+            block = range(first, min(first + _BLOCK, steps.stop))
+            picks = np.stack([self.draw(step) for step in block])
+            every, size = picks.ravel(), picks.shape[1]
+            xs = inputs.finish(inputs.load(rows.index[every], None), device).split(size)
+            ys = send(rows.targets[every], device).split(size)
+            for step, picked, x, y in zip(block, picks, xs, ys, strict=True):
+                if step >= steps.start:
+                    yield self._batch(step, picked, [x], y, None)
 
     def _draw_balanced(self, step: int, size: int) -> NDArray:
         # Two rows an environment are the fewest that give a covariance or IRM's two halves.
@@ -111,18 +134,25 @@ class Sampler:
         return _Loaded(step, picked, views, target.inputs.load(index, rng))
 
     def _finish(self, loaded: _Loaded, device: torch.device) -> Batch:
-        x, *others = (self.rows.inputs.finish(view, device) for view in loaded.views)
-        layout, target = self._lay_out(self._env[loaded.picked], device), self._needs.unlabeled
+        views = [self.rows.inputs.finish(view, device) for view in loaded.views]
+        y, target = send(self.rows.targets[loaded.picked], device), self._needs.unlabeled
+        unlabeled = None if target is None else target.inputs.finish(loaded.unlabeled, device)
+        return self._batch(loaded.step, loaded.picked, views, y, unlabeled)
+
+    def _batch(
+        self, step: int, picked: NDArray, views: list[Any], y: Tensor, unlabeled: Any
+    ) -> Batch:
+        layout = self._lay_out(self._env[picked], y.device)
         return Batch(
-            x,
-            send(self.rows.targets[loaded.picked], device),
+            views[0],
+            y,
             layout.known["env"],
             layout.env_ids,
-            loaded.step,
-            tuple(others),
-            None if target is None else target.inputs.finish(loaded.unlabeled, device),
+            step,
+            tuple(views[1:]),
+            unlabeled,
             layout.spans,
-            (self.rows, loaded.picked),
+            (self.rows, picked),
             layout.known,
         )
 

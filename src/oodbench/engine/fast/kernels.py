@@ -1,4 +1,4 @@
-"""Layers in place of torch's own on a CPU: faster ones in fp32, and a safer one below it."""
+"""Layers in place of torch's own on a CPU: faster or safer ones, with the same meaning."""
 
 import math
 from functools import cache
@@ -13,7 +13,7 @@ _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, -1 / 4)
 _TILES = range(4, len(_POINTS))
 
 
-def use_cpu_kernels(net: nn.Module) -> None:
+def use_fp32_kernels(net: nn.Module) -> None:
     """Change the class of each layer that has a faster form. Its parameters stay as they are."""
     for module in net.modules() if torch.backends.mkldnn.is_available() else ():
         if type(module) is nn.Linear:
@@ -22,10 +22,19 @@ def use_cpu_kernels(net: nn.Module) -> None:
             _extend(module, WinogradConvolution)
 
 
-def guard_strided_convolutions(net: nn.Module) -> None:
+def use_amp_kernels(net: nn.Module) -> None:
     for module in net.modules():
-        if isinstance(module, nn.Conv2d) and max(module.stride) > 1:
+        if type(module) is nn.GroupNorm and module.num_channels < 16 * module.num_groups:
+            module.__class__ = NarrowGroupNorm
+        elif isinstance(module, nn.Conv2d) and max(module.stride) > 1:
             _extend(module, GuardedConvolution)
+
+
+class NarrowGroupNorm(nn.GroupNorm):
+    """Normalises in fp32, which is three times as fast where a group does not fill a vector."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float()).to(x.dtype)
 
 
 class GuardedConvolution(nn.Conv2d):

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from oodbench.api import Network
 from oodbench.engine.fast.compiling import compiled
-from oodbench.engine.fast.kernels import guard_strided_convolutions, use_cpu_kernels
+from oodbench.engine.fast.kernels import use_amp_kernels, use_fp32_kernels
 from oodbench.engine.hardware import Hardware
 
 
@@ -22,10 +22,8 @@ def place(net: Network, hardware: Hardware) -> Network:
     for module in net.modules():
         if isinstance(module, nn.Conv2d):
             module.to(memory_format=torch.channels_last)
-    if not hardware.is_gpu and hardware.precision == "fp32":
-        use_cpu_kernels(net)
-    elif not hardware.is_gpu:
-        guard_strided_convolutions(net)
+    if not hardware.is_gpu:
+        (use_fp32_kernels if hardware.precision == "fp32" else use_amp_kernels)(net)
     if not _pass_of(net.features):
         # A method: the compiler knows a callable object by its identity, new in each trial.
         net.features.forward = FeaturePass(net.features, hardware).forward
