@@ -33,6 +33,7 @@ TRIALS = {
 }
 SCRIPTS = {
     "parity": ["parity.py"],
+    "small": ["small.py"],
     "search": ["search.py"],
     "overhead": ["driver.py", "--cells=1", "--trials=1000"],
     "reports": ["reports.py"],
@@ -80,8 +81,8 @@ class Side:
         command = study_command(self.folder, spec | {"optimizers": [{"name": work.optimizer}]})
         return self.watch([*command, f"--data={self.data}"]), query(self.folder, ACCURACIES)
 
-    def plain(self) -> Result:
-        arguments = [self.work.loop, self.data, json.dumps(self.work.settings)]
+    def plain(self, precision: str = "fp32") -> Result:
+        arguments = [self.work.loop, self.data, json.dumps(self.work.settings), precision]
         timing = self.watch([sys.executable, HERE / "plain.py", *arguments], "results.jsonl", b"\n")
         return timing, self.records()
 
@@ -125,6 +126,8 @@ def compare(name: str, options: argparse.Namespace, device: dict, folder: Path) 
     yield f"{'':10}{'cold CPU, wall s':>18}{'warm CPU, wall s':>18}  of limit  peak MB  ID/OOD %"
 
     sides = {"oodbench": Side.oodbench, "plain": Side.plain}
+    if device["precision"] == "bf16":
+        sides["autocast"] = partial(Side.plain, precision="bf16")
     if work.peer and (checkout := getattr(options, work.peer)):
         if work.share >= work.peer_share:
             sides[work.peer] = partial(getattr(Side, work.peer), checkout=checkout.resolve())
@@ -142,11 +145,12 @@ def compare(name: str, options: argparse.Namespace, device: dict, folder: Path) 
             f"{side:10}{cold.cpu:10.1f}{cold.wall:8.1f}{warm.cpu:10.2f}{warm.wall:8.2f}"
             f"{share:10.0%}{timing.memory:9.0f}{on_gpu}  {_accuracies(work, records)}"
         )
-    target = work.targets[bool(gpu)]
+    target = work.targets[2 if gpu else device["precision"] == "bf16"]
     for side in list(sides)[1:]:
         cold, warm = (a / b for a, b in zip(seconds[side], seconds["oodbench"], strict=True))
-        verdict = "met" if warm >= target else "MISSED"
-        yield f"{side} ÷ oodbench: {cold:.2f}× cold, {warm:.2f}× warm; target {target}× {verdict}"
+        verdict = f"; target {target}× {'met' if warm >= target else 'MISSED'}"
+        ratios = f"{side} ÷ oodbench: {cold:.2f}× cold, {warm:.2f}× warm"
+        yield ratios if side == "autocast" else ratios + verdict
 
 
 def _accuracies(work: Slice, records: list[dict]) -> str:
@@ -208,8 +212,10 @@ def main() -> None:
                 continue
             if name == "parity":
                 arguments += _options(domainbed=options.domainbed)
-            if name in ("search", "parity") and options.data:
+            if name in ("small", "search", "parity") and options.data:
                 arguments += _options(data=options.data)
+            if name == "small" and device["gpu"]:
+                arguments += ["--by-wall", "--workers=4"]
             print(f"\n{name}: {script} {' '.join(arguments)}", flush=True)
             subprocess.run([sys.executable, HERE / script, *arguments], check=True)
             continue

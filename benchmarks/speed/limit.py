@@ -13,15 +13,17 @@ from oodbench.engine.hardware import Hardware
 
 
 def main():
-    hardware = Hardware.choose("auto")
+    hardware = Hardware.choose("auto", heavy=True)
     side, clock = (8192, time.perf_counter) if hardware.is_gpu else (1536, time.process_time)
     a = torch.randn(side, side, device=hardware.device)
     products = {"BLAS": lambda: a @ a}
-    if hardware.is_gpu:
+    if hardware.precision != "fp32":
         with hardware.autocast():
-            low = a.to(torch.get_autocast_dtype("cuda"))
+            low = a.to(torch.get_autocast_dtype(hardware.device.type))
         products[hardware.precision] = lambda: low @ low
-    elif torch.backends.mkldnn.is_available():  # twice as fast as MKL on some AMD processors
+    if (
+        not hardware.is_gpu and torch.backends.mkldnn.is_available()
+    ):  # twice as fast as MKL on some AMD processors
         blocked = a.to_mkldnn()
         products["oneDNN"] = lambda: F.linear(blocked, blocked)
 
@@ -34,7 +36,8 @@ def main():
 
     rates = {k: 2 * side**3 / min(seconds(p) for _ in range(6)) for k, p in products.items()}
     gpu = f"GPU-{torch.cuda.get_device_properties(0).uuid}" if hardware.is_gpu else None
-    print(json.dumps({"name": hardware.name, "gpu": gpu, "rates": rates}))
+    found = {"name": hardware.name, "gpu": gpu, "precision": hardware.precision}
+    print(json.dumps(found | {"rates": rates}))
 
 
 if __name__ == "__main__":

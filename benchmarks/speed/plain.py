@@ -1,6 +1,6 @@
 """Plain PyTorch loops that do the peers' work, and use nothing of oodbench.
 
-    python benchmarks/speed/plain.py LOOP DATA SETTINGS_AS_JSON
+    python benchmarks/speed/plain.py LOOP DATA SETTINGS_AS_JSON [bf16]
 
 Each checkpoint adds its accuracies to `results.jsonl`.
 """
@@ -18,6 +18,12 @@ from torch import nn
 from torch.utils.data import DataLoader, RandomSampler, TensorDataset, random_split
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+AUTOCAST = sys.argv[4:] == ["bf16"]
+
+
+def forward(net, *inputs, **named):
+    with torch.autocast(DEVICE, torch.bfloat16, AUTOCAST):
+        return net(*inputs, **named)
 
 
 def record(method, id_accuracy, ood_accuracy):
@@ -78,7 +84,7 @@ def domainbed(net, domains, test, batch, lr, method, steps, eval_every, anneal=N
         for norm in norms:
             norm.eval()
         x, y = (torch.cat(values).to(DEVICE) for values in zip(*batches, strict=True))
-        logits = net(x)
+        logits = forward(net, x).float()
         loss = F.cross_entropy(logits, y)
         if method == "irm":
             penalties = [
@@ -92,7 +98,7 @@ def domainbed(net, domains, test, batch, lr, method, steps, eval_every, anneal=N
         loss.item()
         if step % eval_every == 0:
             net.eval()
-            scores = [[accuracy(net, part) for part in pair] for pair in scored]
+            scores = [[accuracy(partial(forward, net), part) for part in pair] for pair in scored]
             record(method, fmean(scores[i][1] for i in seen), scores[test][0])
 
 
@@ -141,7 +147,7 @@ def civilcomments(data, epochs):
         return torch.tensor([x["input_ids"], x["attention_mask"]]), torch.tensor(labels).long()
 
     def predict(x):
-        return net(input_ids=x[0], attention_mask=x[1]).logits
+        return forward(net, input_ids=x[0], attention_mask=x[1]).logits.float()
 
     table = pd.read_csv(data / "civilcomments_v1.0" / "all_data_with_identities.csv")
     batches = {}
@@ -189,7 +195,7 @@ def inference(data, steps, anneal, solver_steps):
         net = nn.Sequential(nn.Flatten(), first, nn.ReLU(), second, nn.ReLU(), head, nn.Flatten(0))
         adam = torch.optim.Adam(net.to(DEVICE).parameters(), 4.898536566546834e-4)
         for step in range(steps):
-            outputs = [(net(inputs), labels) for inputs, labels in envs]
+            outputs = [(forward(net, inputs).float(), labels) for inputs, labels in envs]
             loss = torch.stack([bce(*pair) for pair in outputs]).mean()
             loss = loss + 0.00110794568 * sum(p.square().sum() for p in net.parameters())
             if penalised:

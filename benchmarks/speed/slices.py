@@ -13,8 +13,8 @@ TRAIN_SAMPLE = 1024
 
 @dataclass(frozen=True)
 class Slice:
-    targets: tuple[float, float]
-    """The ratio to reach on a CPU, and on a GPU."""
+    targets: tuple[float, float, float]
+    """The ratio to reach on a CPU without bf16, on one with it, and on a GPU."""
     sample: str
     share: float
     """Of the dataset."""
@@ -45,7 +45,7 @@ def colored_mnist(method: str, gpu: bool, scale: float) -> Slice:
     forward = 2 * 9 * (28**2 * 2 * 64 + 14**2 * 128 * (64 + 128 + 128))
     timing = {"steps": steps, "eval_every": every}
     return Slice(
-        targets=(2, 20),
+        targets=(2.1, 3, 20),
         sample="mnist",
         share=share,
         dataset={"name": "colored-mnist", "train": _train(share, gpu, **timing)},
@@ -69,7 +69,7 @@ def pacs(gpu: bool, scale: float) -> Slice:
     timing = {"steps": every * (periods + warm_up - 1) + 1, "eval_every": every}
     model = {"name": "timm", "arch": "../data/resnet50"}
     return Slice(
-        targets=(1.4, 4),
+        targets=(2.1, 4, 4),
         sample="pacs",
         share=share,
         dataset={"name": "pacs", "model": model, "train": _train(share, gpu, **timing)},
@@ -92,7 +92,7 @@ def civilcomments(gpu: bool, scale: float) -> Slice:
     model = {"name": "transformers", "arch": "../data/distilbert-base-uncased"}
     train = _train(share, False, epochs=periods + 1)
     return Slice(
-        targets=(3, 8),
+        targets=(3.8, 6, 8),
         sample="civilcomments",
         share=share,
         dataset={"name": "civilcomments", "model": model, "train": train},
@@ -115,7 +115,7 @@ def inference(gpu: bool, scale: float) -> Slice:
     ending_in_irm = [{"name": name, "final": irm} for name in ("eiil", "reiil")]
     trainings = 5 + 9 * 0.85  # nine references train on the majority
     return Slice(
-        targets=(1.8, 8),
+        targets=(2.9, 4, 8),
         sample="mnist",
         share=share,
         dataset={"name": "cmnist", "train": _train(share * length, False, steps=steps)},
