@@ -19,9 +19,11 @@ class Slurm(Settings):
     partition: _Word | None = None
     account: _Word | None = None
     walltime: Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")] = "04:00:00"
+    """Of each job. One that reaches it is replaced, and its trial resumes."""
     cpus: PositiveInt = 4
     memory: Annotated[str, Field(pattern=r"^\d+[MGT]B?$")] = "16G"
     gpus: Annotated[NonNegativeInt, Field(le=1)] = 1
+    """Of each job: 1 or 0."""
     directives: list[_Line] = Field(default_factory=list)
     """Further options of sbatch."""
     setup: list[str] = Field(default_factory=list)

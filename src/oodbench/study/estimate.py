@@ -25,7 +25,7 @@ from oodbench.study.lanes import Lane, Trial, demand
 _BYTES_PER_METRIC = 15  # as DuckDB compresses the table
 _BYTES_PER_PREDICTION = 12
 _EMPTY_DATABASE = 6_000_000
-_UNSTORED_SECONDS = 4.0
+_UNSTORED_SECONDS = 6.0
 _SIZE_SAMPLES = 4
 
 Kind = tuple[str, ...]

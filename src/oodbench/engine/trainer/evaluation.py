@@ -2,16 +2,17 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from oodbench.api import Metrics, Network, Predicted, Rows
+from oodbench.api import Metrics, Network, Predicted, Rows, Split
 from oodbench.api.scoring import LOSS
 from oodbench.data.sampling import ahead
 from oodbench.engine.fast.placement import has_convolutions, place
@@ -51,7 +52,7 @@ class Evaluator:
             # Only training data may decide a trial's status, as the search hears of that.
             if not math.isfinite(metrics["train"]["loss"]):
                 raise DivergedError
-            outputs = {s.name: self._predicted(net, s.rows) for s in self.scoring.splits}
+            outputs = self._of_splits(net, self.scoring.splits)
         metrics |= self._measure(self.scoring.pools.values(), outputs)
         for split, values in self.task.derived(metrics, net).items():
             metrics.setdefault(split, {}).update({k: float(v) for k, v in values.items()})
@@ -62,7 +63,7 @@ class Evaluator:
         val = self.scoring.val
         pools = [self.scoring.pools[name] for name in val.names if name in self.scoring.pools]
         with _evaluating(place(net, self.hardware)):
-            outputs = {s.name: self._predicted(net, s.rows) for p in pools for s in p.splits}
+            outputs = self._of_splits(net, [split for pool in pools for split in pool.splits])
         if metric:
             val = Reading(self.task.metric_of(replace(self.task.val, metric=metric)), val.names)
         return val.of(self._measure(pools, outputs))
@@ -91,6 +92,20 @@ class Evaluator:
         """Return the network's outputs, or its features, on the CPU and in the rows' order."""
         with _evaluating(place(net, self.hardware)):
             return self._predict(net, rows, head)
+
+    def _of_splits(self, net: Network, splits: Sequence[Split]) -> Outputs:
+        """Small splits of one role share their passes, as a table may have a thousand domains."""
+        values = sum(len(split.rows) for split in splits) * self.task.outputs
+        if net.context_rows or not self._small_rows or values > _BLOCK_VALUES:
+            return {split.name: self._predicted(net, split.rows) for split in splits}
+        outputs = {}
+        for _, alike in groupby(splits, lambda split: (split.role, id(split.rows.inputs))):
+            parts = {split.name: split.rows for split in alike}
+            joined = Rows.concat([replace(rows, columns={}) for rows in parts.values()])
+            found = self._predict(net, joined).split([len(rows) for rows in parts.values()])
+            for (name, rows), part in zip(parts.items(), found, strict=True):
+                outputs[name] = Predicted(self.task, part, rows)
+        return outputs
 
     def _predicted(self, net: Network, rows: Rows) -> Predicted:
         if self.task.reads_outputs or net.context_rows:
