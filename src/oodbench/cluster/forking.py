@@ -18,10 +18,7 @@ def warming_up() -> Iterator[None]:
     if START_METHOD != "forkserver":
         yield
         return
-    # torch.optim imports torch._dynamo on first use.
-    multiprocessing.set_forkserver_preload(
-        ["distributed", "oodbench.engine.worker.trial", "torch._dynamo"]
-    )
+    multiprocessing.set_forkserver_preload(["oodbench.cluster.template"])
     multiprocessing.resource_tracker.ensure_running()
     others = set(psutil.Process().children())
     # Ctrl-C reaches the whole process group, and a signal ignored now stays so in the child.
