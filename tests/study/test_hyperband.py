@@ -11,7 +11,7 @@ from oodbench.store import query
 from oodbench.util.errors import UserError
 
 SPEC = with_toys("""
-search = { name = "hyperband", trials = 9, parallel = 2 }
+search = { name = "hyperband", trials = 6, parallel = 2 }
 datasets = [{ name = "blobs", model = "noisy", train = { steps = 28, eval_every = 3 } }]
 optimizers = [{ name = "adam", lr = { low = 1e-4, high = 0.1, log = true } }]
 """)
@@ -28,12 +28,12 @@ def steps_taken(monkeypatch):
     return taken
 
 
-def test_a_bracket_keeps_the_best_third_twice_and_repeats_no_step(tmp_path, steps_taken):
+def test_a_bracket_keeps_its_best_twice_and_repeats_no_step(tmp_path, steps_taken):
     study = run_spec(tmp_path, SPEC)
 
     trials = query(study, LENGTHS)
     assert sorted(zip(trials.steps, trials.status, strict=True)) == (
-        [(4, "pruned")] * 6 + [(10, "pruned")] * 2 + [(28, "done")]
+        [(4, "pruned")] * 4 + [(10, "pruned"), (28, "done")]
     )
     assert len(steps_taken) == trials.steps.sum()
     first = trials.rungs.map(lambda rungs: json.loads(rungs)["1"])
@@ -85,8 +85,8 @@ def test_a_finished_study_runs_nothing_more_and_can_grow(tmp_path, steps_taken):
     run_spec(tmp_path, SPEC)
     assert not steps_taken
 
-    statuses = query(run_spec(tmp_path, SPEC, "search.trials=17"), "FROM trials").status
-    assert statuses.value_counts().to_dict() == {"pruned": 12, "done": 5}
+    statuses = query(run_spec(tmp_path, SPEC, "search.trials=15"), "FROM trials").status
+    assert statuses.value_counts().to_dict() == {"pruned": 12, "done": 3}
 
 
 def test_reports_select_only_among_trials_that_ran_in_full(tmp_path):
@@ -110,7 +110,7 @@ def test_a_study_ends_when_all_diverge_or_some_fail(tmp_path):
         tmp_path, SPEC, hopeless, algorithms, "datasets.0.regression=true", may_fail=True
     )
 
-    assert query(study, "FROM trials WHERE algorithm = 'erm'").status.tolist() == ["diverged"] * 9
+    assert query(study, "FROM trials WHERE algorithm = 'erm'").status.tolist() == ["diverged"] * 6
     faulty = query(study, "FROM trials WHERE algorithm = 'faulty'")
     assert set(faulty.status) == {"pruned", "failed"}
 

@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 from statistics import median
 
 import pytest
@@ -6,6 +7,7 @@ from harness import run_spec, write_spec
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oodbench.builtin.searches.strategies import Smac
 from oodbench.search import FULL, Choices, RandomSearch, Range, SearchSettings
 from oodbench.spec import load_study
 from oodbench.store import query
@@ -19,18 +21,42 @@ def cost(values):
     return (distance + (values["decay"] - 0.3) ** 2) / 3
 
 
-def proposals(name, seed, count, space=SPACE, judge=cost):
-    search, seen = SearchSettings(name=name).start(space, seed), []
+def proposals(name, seed, count, space=SPACE, judge=cost, **settings):
+    search, seen = SearchSettings(name=name, **settings).start(space, seed), []
     for _ in range(count):
         seen.append(search.ask())
         search.tell(seen[-1], judge(seen[-1]))
     return seen
 
 
-def test_smac_learns_from_what_it_is_told():
-    late = {name: median(map(cost, proposals(name, 0, 40)[20:])) for name in ("smac", "random")}
+@pytest.mark.parametrize(("surrogate", "trials"), [("gp", 30), ("gp", 90), ("forest", 40)])
+def test_smac_learns_from_what_it_is_told(surrogate, trials):
+    late = proposals("smac", 0, trials, surrogate=surrogate)[-15:]
 
-    assert late["smac"] < late["random"] / 2
+    assert median(map(cost, late)) < median(map(cost, proposals("random", 0, 40))) / 3
+
+
+def test_smac_learns_a_choice_beside_a_range():
+    def judge(values):
+        return (values["kind"] != "c") / 2 + abs(values["size"] - 0.3) / 2
+
+    late = proposals("smac", 0, 24, {"kind": Choices(tuple("abcde")), "size": Range(0, 1)}, judge)
+
+    assert median(map(judge, late[-10:])) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_defaults_and_seven_more_trials_meet_each_eighth_of_each_range(seed):
+    space = {
+        "a": Range(0, 8, default=2.5),
+        "b": Range(0, 8, default=8),
+        "c": Range(0, 8, default=0),
+    }
+
+    seen = proposals("smac", seed, 8, space, lambda _: 0.5, initial=8)
+
+    for key in space:
+        assert sorted(min(int(values[key]), 7) for values in seen) == list(range(8))
 
 
 def test_smac_goes_on_when_every_trial_diverges():
@@ -61,10 +87,12 @@ def test_a_log_range_spends_equally_on_each_decade():
 
 @given(st.integers(1, 50), st.integers(1, 50), st.booleans(), st.floats(0, 1, exclude_max=True))
 def test_an_integer_draw_stays_in_its_range(low, width, log, quantile):
-    value = Range(low, low + width, log, integer=True).at(quantile)
+    span = Range(low, low + width, log, integer=True)
+    value = span.at(quantile)
 
     assert isinstance(value, int)
     assert low <= value <= low + width
+    assert span.at(span.quantile(value)) == value
 
 
 def test_smac_takes_a_range_of_tiny_values():
@@ -141,6 +169,21 @@ def test_hyperband_starts_at_the_defaults_and_moves_past_an_end():
     assert best_rate([one.values for one in requests if one.rung == FULL], judge) >= 1e-3
 
 
+@pytest.mark.parametrize("lag", [1, 4, 20])
+def test_hyperband_promotes_a_rung_at_a_time_however_late_results_come(lag):
+    search, requests = SearchSettings(name="hyperband").start_pruning(SPACE, 0), []
+    while search.started < 45:
+        if len(requests) >= lag:
+            search.tell(requests[-lag], cost(requests[-lag].values))
+        requests.append(search.ask())
+
+    paths = [[one.rung for one in requests if one.number == number] for number in range(45)]
+    assert all(later == 3 * rung for path in paths for rung, later in pairwise(path))
+    first = {one.number: cost(one.values) for one in requests if one.number < 6}
+    assert sorted(map(len, paths[:6])) == [1, 1, 1, 1, 2, 3]
+    assert paths[min(first, key=first.get)] == [1, 3, 9]
+
+
 def test_one_minus_a_decay_is_spread_evenly_over_its_decades():
     decay = Range(0.9, 0.9999, complement=True)
 
@@ -215,6 +258,16 @@ def test_a_study_that_moves_past_an_end_is_the_same_when_run_in_two_parts(tmp_pa
     assert whole[0] == 1e-4
     assert whole.max() >= 0.1
     assert parts.tolist() == whole.tolist()
+
+
+def test_a_study_begun_under_other_proposals_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(PLUGINS)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Smac, "revision", 0)
+        run_spec(tmp_path, SPEC, "search.trials=1")
+
+    with pytest.raises(UserError, match=r"(?s)search\.revision: was null.*--out"):
+        run_spec(tmp_path, SPEC)
 
 
 def test_a_search_plugin_takes_its_settings_and_is_held_to_its_space(tmp_path):

@@ -70,7 +70,8 @@ class SearchSettings(Settings):
         """Return the settings that decide proposals. `trials` does not, so a study can grow."""
         common = {"name": self.name, "space": self.space or "default"}
         lag = {"parallel": self.parallel} if self.learns else {}
-        return common | lag | self.strategy.model_dump(mode="json")
+        revision = {"revision": self.strategy.revision} if self.strategy.revision else {}
+        return common | lag | revision | self.strategy.model_dump(mode="json")
 
     def lag(self) -> int | None:
         """Return how far behind its proposals the search's results are, if it uses any."""

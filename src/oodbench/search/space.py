@@ -23,13 +23,17 @@ class Range:
 
     def at(self, quantile: float) -> float:
         """Return the value at a quantile in [0, 1) of the prior, which is uniform on its scale."""
-        low, high = self.scaled(self.low), self.scaled(self.high + self.integer * self.unit)
+        low, high = self._ends()
         return self.nearest(self.unscaled(low + (high - low) * quantile))
 
     def quantile(self, value: float) -> float:
-        """Invert `at`, for a range of reals."""
-        low, high = self.scaled(self.low), self.scaled(self.high)
-        return (self.scaled(value) - low) / (high - low)
+        """Invert `at`. An integer lies in the middle of the stretch that gives it."""
+        low, high = self._ends()
+        middle = (self.scaled(value) + self.scaled(value + self.integer * self.unit)) / 2
+        return (middle - low) / (high - low)
+
+    def _ends(self) -> tuple[float, float]:
+        return self.scaled(self.low), self.scaled(self.high + self.integer * self.unit)
 
     def nearest(self, value: float) -> float:
         value = min(max(value, self.low), self.high)
@@ -61,6 +65,9 @@ class Choices:
 
     def at(self, quantile: float) -> Any:
         return self.choices[int(quantile * len(self.choices))]
+
+    def quantile(self, value: Any) -> float:
+        return (self.choices.index(value) + 0.5) / len(self.choices)
 
     def nearest(self, value: Any) -> Any:
         return value if value in self.choices else self.choices[0]

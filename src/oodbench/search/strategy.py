@@ -4,7 +4,7 @@ import typing
 from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from oodbench.plugin.settings import Plugin
 from oodbench.search.space import Space, Values
@@ -33,8 +33,6 @@ class Request:
     values: Values
     rung: int
     """Train for this many ninths of the steps."""
-    info: Any = None
-    """For the search's own use."""
 
 
 class Pruner(typing.Protocol):
@@ -60,6 +58,8 @@ class Strategy(Plugin):
     """False runs one trial, at the defaults."""
     learns: ClassVar[bool] = True
     """Whether it is told results. If so, it is started afresh whenever a range grows."""
+    revision: ClassVar[int] = 0
+    """Raise it when its proposals change, so that a study begun under the old ones is refused."""
 
     @abstractmethod
     def start(self, space: Space, seed: int) -> Proposer:

@@ -1,10 +1,11 @@
-"""Each search's settings. SMAC takes seconds to import, so that waits until a search starts."""
+"""Each search's settings. SMAC takes a second to import, so that waits until a search starts."""
 
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oodbench.api.search import Proposer, Pruner, PruningStrategy, RandomSearch, Space, Strategy
+from oodbench.builtin.searches.hyperband import Brackets
 
 
 class Random(Strategy):
@@ -25,10 +26,12 @@ class Defaults(Random):
 class Smac(Strategy):
     """SMAC's Bayesian search (Lindauer et al., 2022)."""
 
+    revision: ClassVar[int] = 1
+
     initial: Annotated[int, Field(gt=0, le=10_000)] = 6
-    """Trials taken from a Sobol design before a model is fitted."""
-    surrogate: Literal["forest", "gp"] = "forest"
-    """The model: a random forest, or a Gaussian process, which is slow past 200 trials."""
+    """Trials taken from a Sobol design, trial 0 among them, before a model is fitted."""
+    surrogate: Literal["gp", "forest"] = "gp"
+    """The model: a Gaussian process, or a random forest."""
 
     def start(self, space: Space, seed: int) -> Proposer:
         from oodbench.builtin.searches.bayesian import SmacSearch
@@ -40,6 +43,4 @@ class Hyperband(Smac, PruningStrategy):
     """SMAC that stops most trials after a ninth or a third of their steps (Li et al., 2018)."""
 
     def start_pruning(self, space: Space, seed: int) -> Pruner:
-        from oodbench.builtin.searches.hyperband import Brackets
-
-        return Brackets(space, seed, self.initial, self.surrogate)
+        return Brackets(space, lambda grown: self.start(grown, seed))
