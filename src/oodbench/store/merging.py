@@ -17,6 +17,7 @@ from oodbench.store.results import LABELS
 from oodbench.util.errors import UserError
 from oodbench.util.signals import signals_deferred
 
+_ROWS_AT_ONCE = 100_000
 _FINISHED = f"status IN {FINISHED}"
 _OUTCOMES = f"""
 SELECT cell_id, seed, number, trial_id, dataset, algorithm, optimizer,
@@ -86,9 +87,12 @@ def _add(incoming: DuckDBPyConnection, merged: DuckDBPyConnection, accepts_edits
         FROM new_cells ANTI JOIN cells USING (cell_id);
         """
     )
+    # Joined at the source: DuckDB takes a stream to be small, and would hold all of it.
+    incoming.register("taken", merged.sql("SELECT trial_id FROM taken").to_arrow_table())
     for table in ("metrics", "scores", "predictions"):
-        merged.register("stream", incoming.sql(f"FROM {table}").to_arrow_reader())
-        merged.execute(f"INSERT INTO {table} BY NAME FROM stream SEMI JOIN taken USING (trial_id)")
+        rows = incoming.sql(f"FROM {table} SEMI JOIN taken USING (trial_id)")
+        merged.register("stream", rows.to_arrow_reader(_ROWS_AT_ONCE))
+        merged.execute(f"INSERT INTO {table} BY NAME FROM stream")
     return {row[0] for row in merged.execute(f"FROM taken WHERE {_FINISHED}").fetchall()}
 
 
