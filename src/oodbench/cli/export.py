@@ -1,12 +1,13 @@
 """`oodbench export` and `oodbench predict`: a trial's model, outside its study."""
 
+import inspect
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -24,39 +25,65 @@ from oodbench.util.files import replacing
 
 if TYPE_CHECKING:
     from oodbench.export.trial import StoredTrial
-    from oodbench.report.view import Options
 
 app = typer.Typer()
 
-TrialArgument = Annotated[
-    str, typer.Argument(help='A trial\'s id, or the start of it; or "best", by validation score.')
-]
-MovedOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="OLD=NEW", help="A folder that the spec named has moved."),
-]
+
+def _find(
+    trial: Annotated[
+        str,
+        typer.Argument(help='A trial\'s id, or the start of it; or "best", by validation score.'),
+    ],
+    study: StudyOption = None,
+    files: PluginOption = None,
+    moved: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="A folder that the spec named has moved."),
+    ] = None,
+    dataset: Names = None,
+    test_domain: Names = None,
+    model: Names = None,
+    algorithm: Names = None,
+    optimizer: Names = None,
+) -> "StoredTrial":
+    from oodbench.export.trial import StoredTrial
+
+    load_plugin_files(files)
+    folder = study_folder(study)
+    filters = {"dataset": dataset, "test_domain": test_domain, "model": model}
+    filters |= {"algorithm": algorithm, "optimizer": optimizer}
+    if trial == "best":
+        trial = _best(folder, {label: names or () for label, names in filters.items()})
+    elif any(filters.values()):
+        raise UserError('Filters choose among trials, so give "best" in place of an id.')
+    return StoredTrial.find(folder, trial).moved(moved or ())
+
+
+def _on_a_trial(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the argument and options of `_find`, and call it with the trial found."""
+    shared = inspect.signature(_find).parameters
+    trial, *options = shared.values()
+    _, *own = inspect.signature(command).parameters.values()
+
+    def run(**given: Any) -> None:
+        command(_find(**{name: given.pop(name) for name in shared}), **given)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__signature__ = inspect.Signature([trial, *own, *options])  # type: ignore[attr-defined]
+    return run
 
 
 @app.command()
+@_on_a_trial
 def export(
-    trial: TrialArgument,
-    study: StudyOption = None,
+    found: "StoredTrial",
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where to write. Default: export/TRIAL in the study."),
     ] = None,
     data: DataOption = None,
-    files: PluginOption = None,
-    moved: MovedOption = None,
-    dataset: Names = None,
-    test_domain: Names = None,
-    algorithm: Names = None,
-    optimizer: Names = None,
 ) -> None:
     """Write a trial's model for plain PyTorch, its weights, and a spec that reruns it alone."""
-    load_plugin_files(files)
-    found = _find(trial, study, dataset, test_domain, algorithm, optimizer).moved(moved or ())
-
     from oodbench.export.folder import write_model, write_spec
 
     out = out or found.study / "export" / found.id
@@ -74,8 +101,9 @@ def export(
 
 
 @app.command()
+@_on_a_trial
 def predict(
-    trial: TrialArgument,
+    found: "StoredTrial",
     path: Annotated[
         Path, typer.Argument(metavar="INPUT", help="A table, an image or a folder of images.")
     ],
@@ -83,18 +111,9 @@ def predict(
         Path | None,
         typer.Option(metavar="FILE", help="The CSV to write. Default: standard output."),
     ] = None,
-    study: StudyOption = None,
     data: DataOption = None,
-    files: PluginOption = None,
-    moved: MovedOption = None,
-    dataset: Names = None,
-    test_domain: Names = None,
-    algorithm: Names = None,
-    optimizer: Names = None,
 ) -> None:
     """Write a trial's predictions for new rows, and score them if their targets are there."""
-    load_plugin_files(files)
-    found = _find(trial, study, dataset, test_domain, algorithm, optimizer).moved(moved or ())
     if not path.exists():
         raise UserError(f"There is no file or folder {path}.")
     if out:
@@ -117,41 +136,14 @@ def predict(
     print(*tally.lines(), sep="\n", file=sys.stdout if out else sys.stderr)
 
 
-def _find(
-    trial: str,
-    study: Path | None,
-    dataset: Sequence[str] | None,
-    test_domain: Sequence[str] | None,
-    algorithm: Sequence[str] | None,
-    optimizer: Sequence[str] | None,
-) -> "StoredTrial":
-    from oodbench.export.trial import StoredTrial
-
-    folder = study_folder(study)
-    if trial == "best":
-        from oodbench.report.view import Options
-
-        among = Options(
-            select="id",
-            dataset=dataset or (),
-            test_domain=test_domain or (),
-            algorithm=algorithm or (),
-            optimizer=optimizer or (),
-        )
-        trial = _best(folder, among)
-    elif dataset or test_domain or algorithm or optimizer:
-        raise UserError('Filters choose among trials, so give "best" in place of an id.')
-    return StoredTrial.find(folder, trial)
-
-
-def _best(folder: Path, among: "Options") -> str:
+def _best(folder: Path, filters: dict[str, Any]) -> str:
     import pandas as pd
 
     from oodbench.analysis.labels import describe
     from oodbench.analysis.selection import overall_winner
-    from oodbench.report.view import View
+    from oodbench.report.view import Options, View
 
-    winner = overall_winner(View.load(folder, among).winners)
+    winner = overall_winner(View.load(folder, Options(select="id", **filters)).winners)
     print(
         f"Best by validation score ({winner.val_score:.4g}): {describe(winner)}, "
         f"seed {winner.seed}, step {winner.step}",
