@@ -13,13 +13,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
 from reports.studies import build, cli, sound_trials, trial
 
 import oodbench
 from oodbench.plugin import registry
+from oodbench.report.files import save_plot
 from oodbench.report.formats import render
+from oodbench.report.plots import Plot
 from oodbench.report.tables import with_error
-from oodbench.report.view import NothingToShowError
+from oodbench.report.view import NothingToShowError, Options, View
 from oodbench.util.errors import UserError
 
 PLOTS = ["probit", "scatter", "bins", "box", "budget", "curves", "histograms", "early-stopping"]
@@ -179,3 +182,12 @@ assert "torch" not in sys.modules
 )
 def test_an_error_is_written_to_the_same_place_as_its_score(value, error, text):
     assert with_error(value, error, "") == text
+
+
+def test_a_plot_with_columns_of_its_own_replaces_its_earlier_data(tmp_path):
+    view = View.load(build(tmp_path / "study", [trial(0.9, 0.5)]), Options())
+    for x in (1, 2):
+        plot = Plot("Mine", pd.DataFrame({"x": [x]}), [], lambda _: Figure((1, 1)))
+        save_plot(view, plot, tmp_path / "mine.png")
+
+    assert [path.read_text() for path in tmp_path.glob("*.csv")] == ["x,select\n2,id\n"]

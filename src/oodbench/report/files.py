@@ -29,13 +29,15 @@ def save_plot(view: View, plot: Plot, path: Path) -> list[Path]:
     path.write_bytes(image)
     data = path.with_suffix(".csv")
     # Nobody named this file, so it must not replace one of the user's own.
-    while data.exists() and not _is_plot_data(data):
+    while data.exists() and not _is_plot_data(data, text):
         data = data.with_suffix(".data.csv")
     data.write_text(text, "utf-8")
     return [path, data]
 
 
-def _is_plot_data(path: Path) -> bool:
+def _is_plot_data(path: Path, text: str) -> bool:
+    """Tell whether a file has the columns of `text`, or begins and ends as most plots' data do."""
     with path.open("rb") as file:
         header = file.readline().strip()
-    return header.startswith(b"dataset,test_domain,") and header.endswith(b",select")
+    usual = header.startswith(b"dataset,test_domain,") and header.endswith(b",select")
+    return usual or header == text[: text.index("\n")].encode()
