@@ -1,8 +1,8 @@
-"""Time every report on a synthetic study of 20,000 trials with 50 checkpoints each.
+"""Time every report, status, sql and merge on a study of 20,000 trials of 50 checkpoints.
 
     python benchmarks/speed/reports.py [FOLDER]
 
-The study is built in FOLDER, or reused if it is there. Each report runs in a process of its own,
+The study is built in FOLDER, or reused if it is there. Each command runs in a process of its own,
 so the figures include start-up.
 """
 
@@ -30,7 +30,7 @@ SPACE = {
     "optimizer.eps": {"low": 1e-8, "high": 1e-3, "log": True},
 }
 # Four domains in two parts each, and three metrics: 24 rows a checkpoint, as on PACS.
-NEED_OTHER_STUDIES = ("sem", "notes", "ei-dynamics", "regrouping")
+NEED_OTHER_STUDIES = ("sem", "published", "notes", "ei-dynamics", "regrouping")
 SPLITS = """
 SELECT cell_id, seed, domain || '/' || part AS split, domain, 2000 AS size, 0.2 AS majority,
        CASE WHEN domain = 'a' THEN if(part = 'in', 'test', 'oracle')
@@ -106,30 +106,37 @@ def build(folder: Path) -> None:
 
 
 def measure(folder: Path, arguments: list[str]) -> None:
-    command = [sys.executable, "-m", "oodbench", "report", "--study", str(folder), *arguments]
+    """Run a command, in which STUDY stands for the study's folder."""
+    words = [str(folder) if word == "STUDY" else word for word in arguments]
+    command = [sys.executable, "-m", "oodbench", *words]
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     notes = child.stderr.read()
     _, status, usage = os.wait4(child.pid, 0)
     wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    name = " ".join(arguments) or "(the whole page)"
+    name = " ".join(arguments).replace(" --study STUDY", "")[:40]
     result = f"{wall:6.1f} {cpu:6.1f} {usage.ru_maxrss / 1024:6.0f}"
     if status:
         sys.exit(f"{name} failed:\n{notes}")
-    print(f"{name:24} {result}", flush=True)
+    print(f"{name:40} {result}", flush=True)
 
 
 def main(folder: Path) -> None:
     if not (folder / DATABASE).exists():
         # In another process: Linux counts a parent's peak memory into its children's.
         subprocess.run([sys.executable, __file__, "--build", str(folder)], check=True)
-    print(f"{'report':24} wall s  CPU s     MB")
+    print(f"{'command':40} wall s  CPU s     MB")
+    report = ["report", "--study", "STUDY"]
     for kind in ("table", "plot"):
         for name in (name for name in registry.names(kind) if name not in NEED_OTHER_STUDIES):
-            measure(folder, [f"--{kind}", name])
-    measure(folder, ["--table", "ranking", "--metric", "loss"])
-    measure(folder, ["early-stopping"])
-    measure(folder, [])
+            measure(folder, [*report, f"--{kind}", name])
+    measure(folder, [*report, "--table", "ranking", "--metric", "loss"])
+    measure(folder, [*report, "early-stopping"])
+    measure(folder, report)
+    measure(folder, ["status", "--study", "STUDY"])
+    measure(folder, ["sql", "--study", "STUDY", "--format=csv", "FROM checkpoints"])
+    with tempfile.TemporaryDirectory() as merged:
+        measure(folder, ["merge", "STUDY", "--out", merged])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 import itertools
 import json
+from unittest.mock import Mock
 
+import duckdb
 import pytest
 from reports.studies import build, cli, rows_of, trial
 
 import oodbench
+from oodbench.cli import main
 from oodbench.util.errors import UserError
 
 DOMAINBED = {
@@ -227,3 +230,18 @@ def test_an_import_types_its_grid_and_says_how_to_read_its_metrics(tmp_path):
     assert set(study.sql("FROM cells").grid) == {'{"width": 8}', '{"width": 16}'}
     directions = study.sql("SELECT DISTINCT metric, higher_is_better FROM measures").to_numpy()
     assert dict(directions) == {"accuracy": True, "ece": False}
+
+
+def test_running_out_of_memory_ends_in_a_message_and_leaves_no_study(tmp_path, monkeypatch):
+    table, out = tmp_path / "scores.csv", tmp_path / "study"
+    table.write_text("val,test\n0.9,0.8\n")
+    arguments = ["import", "table", table, "--id=val", "--ood=test", "--out", out]
+    monkeypatch.setattr("sys.argv", ["oodbench", *map(str, arguments)])
+    monkeypatch.setattr("oodbench.cli.gc", Mock(get_threshold=tuple))
+    for error in (MemoryError, duckdb.OutOfMemoryException):
+        monkeypatch.setattr("oodbench.importers.saving.insert", Mock(side_effect=error))
+
+        with pytest.raises(SystemExit, match="error: There is not enough memory"):
+            main()
+
+        assert not out.exists()

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oodbench.builtin.reports import oodbench_plots, oodbench_tables
-from oodbench.cli.options import Format, Names, StudyOption, load_plugin_files, study_folder
+from oodbench.cli.options import (
+    Format,
+    Names,
+    PluginOption,
+    StudyOption,
+    load_plugin_files,
+    study_folder,
+)
 from oodbench.plugin import registry
 from oodbench.report.catalog import find
 from oodbench.util.errors import UserError, suggest
@@ -85,16 +92,14 @@ def report(
     rank: Annotated[str | None, _option("SCORE", "curves: rank by train, id or ood.")] = None,
     setting: Annotated[str | None, _option("KEY", "histograms: default optimizer.lr.")] = None,
     page: Annotated[int, _option("N", "Which page of a plot with many panels.")] = 1,
-    plugin: Annotated[
-        list[Path] | None, _option("FILE", "A file that adds tables or plots.")
-    ] = None,
+    files: PluginOption = None,
 ) -> None:
     """Show a study's results: bare, the answer, each cell's result and report.html."""
     import pandas as pd
 
     from oodbench.report.view import Options, View
 
-    load_plugin_files(plugin)
+    load_plugin_files(files)
     tables, plots = list(table or ()), list(plot or ())
     if check is not None:
         kinds = [kind for kind in ("table", "plot") if check in registry.names(kind)]

@@ -1,7 +1,6 @@
 """Writing a first spec for a user's own table or images."""
 
 import os
-import re
 import sys
 import textwrap
 from collections import Counter
@@ -19,6 +18,7 @@ from oodbench.builtin.datasets.image_folder import ImageFolder
 from oodbench.builtin.datasets.table.contents import read_contents
 from oodbench.builtin.datasets.table.dataset import Table
 from oodbench.builtin.datasets.table.guessing import Guess, guess_table
+from oodbench.report.formats import printable
 from oodbench.util.errors import UserError, suggest
 from oodbench.util.tomlfile import reason
 
@@ -68,7 +68,7 @@ def starter_spec(source: Path, given: Mapping[str, Any], folder: Path) -> tuple[
 
     lines = ["[[datasets]]", f'name = "{"table" if tables else "image-folder"}"']
     for key, guess in guesses.items():
-        comment = f"  # guessed: {_printable(guess.why)}" * bool(guess.why)
+        comment = f"  # guessed: {printable(guess.why)}" * bool(guess.why)
         value = getattr(dataset, key, guess.value)  # as the dataset took it: a path is one
         lines.append(f"{key} = {_toml(value, folder)}{comment}")
     if "score" not in guesses:
@@ -77,8 +77,8 @@ def starter_spec(source: Path, given: Mapping[str, Any], folder: Path) -> tuple[
     if task.modality != "vector":
         lines.append("model = { frozen = true }  # trains a head alone; with a GPU, remove this")
     for fact in facts:
-        lines += textwrap.wrap(_printable(fact), 100, initial_indent="# ", subsequent_indent="#   ")
-    heading = f"# A study of {_printable(source.name)}. For every setting: oodbench show "
+        lines += textwrap.wrap(printable(fact), 100, initial_indent="# ", subsequent_indent="#   ")
+    heading = f"# A study of {printable(source.name)}. For every setting: oodbench show "
     heading += "table\n" if tables else "image-folder\n"
     methods = _RIVALS if len(envs) - bool(domains) > 1 else _ALONE
     guessed = [
@@ -136,7 +136,3 @@ def _toml(value: Any, folder: Path) -> str:
     if isinstance(value, Path):
         value = os.path.relpath(value.resolve(), folder.resolve())
     return tomli_w.dumps({"key": value}).removeprefix("key = ").rstrip()
-
-
-def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", text)

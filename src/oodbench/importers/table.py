@@ -38,10 +38,10 @@ def import_table(
     if "step" in named and "trial" not in named:
         raise UserError("--step needs --trial, the column that says which run a row belongs to.")
     frame = read_table(path, list(named.values()))
-    found = {role: find_column(frame.columns, role) for role in _BY_NAME if role not in named}
-    found = {role: name for role, name in found.items() if name and name not in named.values()}
+    likely = {role: find_column(frame.columns, role) for role in _BY_NAME if role not in named}
+    found = {role: name for role, name in likely.items() if name and name not in named.values()}
     notes = [f'Took the {role} from column "{name}".' for role, name in found.items()]
-    named |= {role: name for role, name in found.items() if name}
+    named |= found
 
     scores = _scores(frame[[named["id"], named["ood"]]], path, scale, notes)
     rows = pd.DataFrame({label: _labels(frame, named.get(label)) for label in LABELS})

@@ -55,6 +55,11 @@ def paragraph(text: str, format: str) -> str:
     return f"% {_shown(text)}" if format == "latex" else _shown(text)
 
 
+def printable(text: str) -> str:
+    """Return text on one line, with nothing that a terminal would act on."""
+    return _CONTROL.sub(" ", text)
+
+
 def csv_text(value: str) -> str:
     """Return text for a CSV file, so that a spreadsheet will not run it."""
     return f"'{value}" if _FORMULA.match(value) else value
@@ -104,8 +109,7 @@ def _shown(value: Any) -> str:
         return ""
     if isinstance(value, float):
         return f"{value:.6g}" if abs(value) < 1e5 or abs(value) >= 1e15 else f"{value:.0f}"
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return _CONTROL.sub(" ", text)
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def _aligned(rows: list[list[str]], figures: list[bool]) -> list[list[str]]:

@@ -79,19 +79,23 @@ class View(Evidence):
 
     @classmethod
     def of(cls, results: Results, options: Options) -> "View":
+        """`results` have the study's own scores."""
         rule = find_rule(options.select or results.facts.get("select") or "id")
-        return cls(results, rule, choose_checkpoints(results, rule), options)
+        own = cls(results, rule, choose_checkpoints(results, rule), replace(options, metric=None))
+        return own.showing(options.metric)
 
     @classmethod
     def load(cls, folder: Path, options: Options) -> "View":
-        view = cls.of(load_results(folder, options.filters), replace(options, metric=None))
-        return view.showing(options.metric) if options.metric else view
+        return cls.of(load_results(folder, options.filters), options)
 
-    def showing(self, metric: str) -> "View":
-        """Return the same trials and checkpoints, scored by another metric."""
+    def showing(self, metric: str | None) -> "View":
+        """Return the same trials and checkpoints, scored by another metric or else as they were."""
         own = self.as_scored
-        view = View.of(own.results.rescored(metric), replace(self.options, metric=metric))
-        return replace(view, _original=own)
+        if not metric:
+            return own
+        results = own.results.rescored(metric)
+        points = choose_checkpoints(results, self.rule)
+        return View(results, self.rule, points, replace(self.options, metric=metric), own)
 
     @property
     def as_scored(self) -> "View":

@@ -109,9 +109,13 @@ def writing(folder: Path, patience: float = 30) -> Iterator[duckdb.DuckDBPyConne
         connection.commit()
 
 
-def query(folder: Path, sql: str, parameters: object = None) -> "pd.DataFrame":
-    """Return the result of one read-only query."""
+def query(
+    folder: Path, sql: str, parameters: object = None, **frames: "pd.DataFrame"
+) -> "pd.DataFrame":
+    """Return the result of one read-only query, which may use `frames` as tables."""
     with reading(folder) as connection:
+        for name, frame in frames.items():
+            connection.register(name, frame)
         return connection.execute(sql, parameters).df()
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from oodbench.store.database import reading
+from oodbench.store.database import query, reading
 from oodbench.util.errors import UserError, suggest
 
 LABELS = ["dataset", "test_domain", "model", "algorithm", "optimizer", "variant"]
@@ -221,10 +221,7 @@ class Results:
 
     def query(self, sql: str, parameters: object = None, **frames: pd.DataFrame) -> pd.DataFrame:
         """Return the result of a read-only query, which may use `frames` as tables."""
-        with reading(self.folder) as connection:
-            for name, frame in frames.items():
-                connection.register(name, frame)
-            return connection.execute(sql, parameters).df()
+        return query(self.folder, sql, parameters, **frames)
 
 
 def load_results(folder: Path, filters: Mapping[str, Sequence[str]] | None = None) -> Results:
@@ -239,7 +236,7 @@ def load_results(folder: Path, filters: Mapping[str, Sequence[str]] | None = Non
         cells["test_higher_is_better"] = cells.higher_is_better  # whatever metric is shown
         for column in ("space", "definition", "grid", "score_splits", "class_names"):
             cells[column] = [_parsed(text) for text in cells[column]]
-            # Cells that differ in a grid over the dataset's own settings are scored on other data.
+        # Cells that differ in a grid over the dataset's own settings are scored on other data.
         cells["data_point"] = [
             json.dumps({key: value for key, value in grid.items() if key.startswith("dataset.")})
             for grid in cells.grid

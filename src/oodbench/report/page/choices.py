@@ -80,8 +80,7 @@ def scenes(view: View, offered: list[Control]) -> Iterator[tuple[Choice, View]]:
                 return
             metric, work = dict(choice).get("metric", view.options.metric), work + 1
             with suppress(UserError):  # no cell has those labels, or that metric
-                scene = as_scored(tuple(pair for pair in choice if pair[0] != "metric"))
-                scene = scene.showing(metric) if metric else scene
+                scene = as_scored(tuple(p for p in choice if p[0] != "metric")).showing(metric)
                 work += len(scene.results.trials) / _TRIALS_PER_WORK
                 if scene.contests:
                     yield choice, scene

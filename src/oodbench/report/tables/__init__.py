@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from oodbench.analysis.labels import ALL, count, describe
+from oodbench.analysis.selection import Rule
 from oodbench.report.catalog import find
 from oodbench.report.formats import DATA_FORMATS, Emphasis, paragraph, render
 from oodbench.report.view import View, once_per_view
@@ -86,11 +87,12 @@ def labelled(
     """Show `columns` beside the labels of `data`. Labels that all rows share join the title."""
     title, shown = label_columns(title, data)
     shown |= {name: list(values) for name, values in columns.items()}
-    return Table(
-        data.assign(select=view.rule.name, sees_test=view.rule.sees_test).reset_index(drop=True),
-        {title: pd.DataFrame(shown)},
-        notes,
-    )
+    return Table(stamped(data, view.rule), {title: pd.DataFrame(shown)}, notes)
+
+
+def stamped(data: pd.DataFrame, rule: Rule) -> pd.DataFrame:
+    """Return a table's data with each row naming its selection rule."""
+    return data.assign(select=rule.name, sees_test=rule.sees_test).reset_index(drop=True)
 
 
 def label_columns(title: str, data: pd.DataFrame) -> tuple[str, dict[str, Any]]:

@@ -60,7 +60,7 @@ def stopping_trials(view: View) -> tuple[View, pd.DataFrame]:
             "Early stopping sets the id rule's checkpoint against the last. Leave out --select."
         )
     if view.rule.name != "id":
-        view = View.of(view.results, replace(view.options, select="id"))
+        view = View.of(view.as_scored.results, replace(view.options, select="id"))
     trials = progress.stopping(view.results, view.scored())
     if trials.empty:
         raise view.nothing("Early stopping needs trials with several validated checkpoints.")

@@ -8,7 +8,16 @@ from oodbench.analysis import best as analysis
 from oodbench.analysis.best import AVERAGE, ROW
 from oodbench.analysis.labels import describe, groups, telling
 from oodbench.analysis.selection import RULES, choose_checkpoints, is_accuracy
-from oodbench.report.tables import MISSING, Table, best_rows, labelled, scores, units, with_error
+from oodbench.report.tables import (
+    MISSING,
+    Table,
+    best_rows,
+    labelled,
+    scores,
+    stamped,
+    units,
+    with_error,
+)
 from oodbench.report.tables.caveats import caveats, missing
 from oodbench.report.view import View
 from oodbench.store.results import LABELS, READING
@@ -51,13 +60,7 @@ def rules(view: View) -> Table:
         for rule, table in tables.items()
         if table.seeds.any()
     }
-    data = pd.concat(
-        [
-            table.assign(select=rule.name, sees_test=rule.sees_test)
-            for rule, table in tables.items()
-        ],
-        ignore_index=True,
-    )
+    data = pd.concat(map(stamped, tables.values(), tables), ignore_index=True)
     notes = [f"* has seen the test domain. {units(view)} {_spread(data)}"]
     if absent := [rule.name for rule, table in tables.items() if not table.seeds.any()]:
         notes.append(f"The study lacks the runs or scores for: {', '.join(absent)}.")
@@ -84,14 +87,14 @@ def params(view: View) -> Table:
         "step": data.step,
         "ID": scores(data, "id_score", unit="id_unit"),
         "OOD": scores(data, "ood_score"),
-        "settings": [", ".join(setting_texts(row)) for row in settings],
+        "settings": [", ".join(_setting_texts(row)) for row in settings],
     }
     again = "" if results.imported else " For a trial's model: oodbench export TRIAL"
     notes = [*view.notes(), units(view) + again]
     return labelled(view, "Winning settings", data, columns, notes + missing(view))
 
 
-def setting_texts(settings: dict[str, object]) -> list[str]:
+def _setting_texts(settings: dict[str, object]) -> list[str]:
     """Write settings as "lr=0.001", keeping a key's section only if its name needs it."""
     names = [key.rpartition(".")[2] for key in settings]
     return [
@@ -129,8 +132,7 @@ def domainbed(view: View) -> Table:
         "the root of their number.",
         *missing(view),
     ]
-    data = data.assign(select=view.rule.name, sees_test=view.rule.sees_test)
-    table = Table(data, shown, notes, "DomainBed's table")
+    table = Table(stamped(data, view.rule), shown, notes, "DomainBed's table")
     ups = data.groupby("dataset").higher_is_better.first()
     bold = {title: _best_of_columns(grid, ups.get(title, True)) for title, grid in shown.items()}
     return replace(table, for_paper=lambda: replace(table, bold=bold))

@@ -18,6 +18,7 @@ from oodbench.report.tables import (
     label_columns,
     score,
     scores,
+    stamped,
     units,
     with_error,
 )
@@ -178,8 +179,7 @@ def _counts(values: pd.Series) -> list[str]:
 
 
 def _stamped(view: View, data: pd.DataFrame) -> pd.DataFrame:
-    data = data.astype({"seeds_needed": "Int64"}).reset_index(drop=True)
-    return data.assign(select=view.rule.name, sees_test=view.rule.sees_test)
+    return stamped(data.astype({"seeds_needed": "Int64"}), view.rule)
 
 
 def _method(view: View) -> Iterator[str]:
