@@ -9,6 +9,7 @@ from oodbench.cli import app
 from oodbench.plugin import registry, versions
 from oodbench.spec import TrialSpec, load_study
 from oodbench.spec.describe import describe
+from oodbench.util import stalls
 from oodbench.util.errors import UserError
 
 HOOK = """
@@ -97,13 +98,13 @@ def test_a_built_in_gets_its_name_back_from_a_file_that_drops_it(tmp_path):
 
 
 def test_a_plugin_that_is_slow_to_load_is_named(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(registry, "PATIENCE", 0.01)
+    monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 0.01)
     source = HOOK.format(name="mine", arguments="") + METHOD + "import time; time.sleep(0.3)"
     (tmp_path / "mine.py").write_text(source)
 
     registry.add_file(tmp_path / "mine.py")
 
-    assert "mine.py is still loading" in capsys.readouterr().err
+    assert "mine.py, while loading, has been silent" in capsys.readouterr().err
 
 
 def test_a_name_that_two_packages_claim_is_refused(install):

@@ -3,10 +3,9 @@
 import inspect
 import pkgutil
 import sys
-import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
@@ -20,6 +19,7 @@ from oodbench import hooks
 from oodbench.plugin.settings import Plugin, Search
 from oodbench.util.errors import UserError, suggest
 from oodbench.util.hashing import digest
+from oodbench.util.stalls import watched
 
 KINDS = ("dataset", "model", "optimizer", "algorithm")
 """The kinds of plugin that a trial is made of."""
@@ -41,9 +41,6 @@ RESERVED = {
     "search": "smac hyperband random none",
 }
 """Names that no other package has ever had. Any later built-in yields its name to a user's."""
-
-PATIENCE = 60.0
-"""Seconds after which a plugin that is still loading is named."""
 
 _FAULTS = (Exception, SystemExit)  # a script that calls sys.exit, or parses its arguments
 
@@ -273,17 +270,9 @@ def _load(entry: Entry) -> type[Any]:
     return cls
 
 
-@contextmanager
-def _watching(culprit: str) -> Iterator[None]:
+def _watching(culprit: str) -> AbstractContextManager[None]:
     """Name code that hangs while it loads, such as a script that trains or waits for input."""
-    message = f"{culprit} is still loading after {PATIENCE:g} seconds. Ctrl-C stops it.\n"
-    timer = threading.Timer(PATIENCE, sys.stderr.write, [message])
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
+    return watched(f"{culprit}, while loading,", sign_of_life=lambda: None)
 
 
 def _is_plugin(cls: Any) -> bool:

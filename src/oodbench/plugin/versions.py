@@ -16,7 +16,7 @@ from oodbench.util.places import OODBENCH, is_edited_in_place, is_users_own
 
 _EDITABLE = "+source."
 _IMPORT = re.compile(rb"(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))", re.M)
-_DECIDES_TRIALS = ("api", "builtin", "data", "engine", "metrics", "search")
+_DECIDES_TRIALS = ("api", "builtin", "data", "engine", "metrics", "plugin", "search")
 _DECIDES_NOTHING = OODBENCH / "builtin/reports"
 
 

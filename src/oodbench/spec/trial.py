@@ -50,8 +50,8 @@ class TrialSpec:
     @classmethod
     def from_params(cls, params: Mapping[str, Any], **others: Any) -> Self:
         """Read the form that the `params` column of `trials` holds."""
-        dataset, model, optimizer, algorithm = (PluginSpec(kind, params[kind]) for kind in _PLUGINS)
-        return cls(dataset, model, optimizer, algorithm, Train(**params["train"]), **others)
+        plugins = {kind: PluginSpec(kind, params[kind]) for kind in registry.KINDS}
+        return cls(**plugins, train=Train(**params["train"]), **others)
 
     @property
     def plugins(self) -> tuple[PluginSpec, ...]:
@@ -60,6 +60,3 @@ class TrialSpec:
     def to_params(self) -> dict[str, Any]:
         entries = {plugin.kind: dict(plugin.entry) for plugin in self.plugins}
         return entries | {"train": self.train.model_dump(mode="json")}
-
-
-_PLUGINS = ("dataset", "model", "optimizer", "algorithm")
