@@ -28,6 +28,7 @@ STYLE: Any = {
     "legend.frameon": False,
     "text.parse_math": False,  # labels are users' text, dollar signs and all
     "text.usetex": False,
+    "text.hinting": "no_hinting",  # so that one layout fits every format and resolution
     "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "oodbench",
