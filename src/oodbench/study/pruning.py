@@ -65,7 +65,7 @@ class HyperbandLane(Lane):
 
     def mean_share(self) -> float:
         search, spent = self._start(), {}
-        while (request := search.ask()).number < min(self.budget, 34):  # two rounds of brackets
+        while (request := search.ask()).number < min(self.budget, 36):  # four rounds of brackets
             search.tell(request, 1 / (2 + request.number * 7 % 11))
             spent[request.number] = request.rung / FULL
         return sum(spent.values()) / len(spent)
