@@ -82,21 +82,65 @@ def test_a_study_is_the_same_with_and_without_tapes(
     assert_same_results(taped, run_spec(tmp_path / "eager", SPEC, *overrides))
 
 
-def test_a_plugin_with_a_state_in_python_is_never_replayed(tmp_path, replays):
-    (tmp_path / "late.py").write_text(
-        """
+PLUGINS = """
 import itertools
-from oodbench.api import Penalized, hookimpl
+from torch import nn
+from oodbench.api import Model, Network, Penalized, hookimpl
 CALLS = itertools.count()
+
 class Late(Penalized):
     def penalty(self, out, batch):
         return out.logits.square().mean() * (1 + (next(CALLS) > 30))
+
+class Normed(Model):
+    state: str = ""
+
+    def build(self, task):
+        layers = nn.Flatten(), nn.Linear(64, 8), nn.BatchNorm1d(8), nn.GELU(), nn.LayerNorm(8)
+        net = Network(nn.Sequential(*layers), nn.Linear(8, task.outputs))
+        if self.state == "hook":
+            net.head.weight.register_hook(lambda grad: grad * (next(CALLS) < 30))
+        if self.state == "forward":
+            layers[3].forward = lambda x: x * (next(CALLS) < 30)
+        return net
+
 @hookimpl
 def oodbench_algorithms():
     return {"late": f"{__name__}:Late"}
-"""
-    )
 
-    run_spec(tmp_path, f'plugins = ["late.py"]\nalgorithms = [{{ name = "late" }}]\n{SPEC}')
+@hookimpl
+def oodbench_models():
+    return {"normed": f"{__name__}:Normed"}
+"""
+
+
+def run_with_plugins(folder, *overrides):
+    folder.mkdir(exist_ok=True)
+    (folder / "own.py").write_text(PLUGINS)
+    return run_spec(folder, f'plugins = ["own.py"]\n{SPEC}', *overrides)
+
+
+def test_a_users_model_of_torchs_layers_is_replayed_with_its_statistics(
+    tmp_path, monkeypatch, replays
+):
+    taped = run_with_plugins(tmp_path / "taped", "datasets.0.model={ name = 'normed' }")
+    assert len(replays) == 49
+    monkeypatch.setattr(replaying, "_FEWEST_STEPS", 10**9)
+
+    eager = run_with_plugins(tmp_path / "eager", "datasets.0.model={ name = 'normed' }")
+
+    assert_same_results(taped, eager)
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "algorithms=[{ name = 'late' }]",
+        "datasets.0.model={ name = 'normed', state = 'hook' }",
+        "datasets.0.model={ name = 'normed', state = 'forward' }",
+    ],
+)
+def test_a_plugin_with_a_state_in_python_is_never_replayed(tmp_path, replays, override):
+    run_with_plugins(tmp_path, override)
 
     assert not replays

@@ -41,6 +41,12 @@ def _pass_of(module: nn.Module) -> "FeaturePass | None":
     return owner if isinstance(owner, FeaturePass) else None
 
 
+def has_own_forward(module: nn.Module) -> bool:
+    """Tell whether a plugin has set `forward` on the module itself, in place of its class's."""
+    placed = _pass_of(module)
+    return bool(placed.own) if placed else "forward" in vars(module)
+
+
 def has_convolutions(net: nn.Module) -> bool:
     return any(isinstance(module, nn.Conv2d) for module in net.modules())
 
@@ -65,7 +71,7 @@ class FeaturePass:
     def __init__(self, features: nn.Module, hardware: Hardware) -> None:
         # A cycle would keep a finished trial's weights on the device until Python next collects.
         self._features, self.hardware = weakref.ref(features), hardware
-        self._own = vars(features).get("forward")
+        self.own = vars(features).get("forward")
         self._channels_last = has_convolutions(features)
         self.recompute_rows = 0
         """If set, training keeps activations for only this many rows at a time."""
@@ -108,9 +114,9 @@ class FeaturePass:
             # Unlike `contiguous`, this also sets the strides of a single channel.
             x = torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
         if self.hardware.precision == "fp32":
-            return call(self.features, self._own, x, *others, **named).float()
+            return call(self.features, self.own, x, *others, **named).float()
         with self.hardware.autocast():
-            return call(self.features, self._own, x, *others, **named).float()
+            return call(self.features, self.own, x, *others, **named).float()
 
 
 def _forward(features: nn.Module, own: Any, *inputs: Any, **named: Any) -> Tensor:

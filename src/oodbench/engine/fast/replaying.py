@@ -1,19 +1,20 @@
 """A small model's loss and gradients from a tape, once that has proved equal to eager code."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from oodbench.api import Batch, Network, Objective, Optimizer
-from oodbench.engine.fast.placement import has_convolutions
+from oodbench.engine.fast.placement import has_convolutions, has_own_forward
 from oodbench.engine.fast.tape import Recorder
 
 _MOST_WEIGHTS, _MOST_VALUES, _MOST_ROWS = 2**19, 2**19, 1024
 _FEWEST_STEPS, _MOST_TAPES = 50, 3
 _KNOWN = ("torch.nn.", "oodbench.api.", "oodbench.builtin.", "oodbench.engine.")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 Differentiate = Callable[[Batch], Tensor]
 """Fills in the parameters' gradients, and returns the loss."""
@@ -23,50 +24,63 @@ Undoing = Callable[[], AbstractContextManager[None]]
 
 def suits(net: Network, objective: Objective, optimizer: Optimizer, steps: int) -> bool:
     """Tell whether overhead matters, and all code is known to keep no state that a tape misses."""
-    modules = [*net.modules(), *objective.modules()]
-    parts = [*modules, objective.task, getattr(objective, "method", objective), optimizer]
-    known = all(type(part).__module__.startswith(_KNOWN) for part in parts)
-    hooked = any(module._forward_hooks or module._forward_pre_hooks for module in modules)
     small = sum(p.numel() for p in net.parameters()) <= _MOST_WEIGHTS and not has_convolutions(net)
-    return known and small and not hooked and steps >= _FEWEST_STEPS
+    if not small or steps < _FEWEST_STEPS:
+        return False
+    modules = [*net.modules(), *objective.modules()]
+    code = [objective.task, getattr(objective, "method", objective), optimizer, *modules]
+    known = all(type(part).__module__.startswith(_KNOWN) for part in code)
+    hooked = any(
+        getattr(one, kind, None) for one in (*modules, *net.parameters()) for kind in _HOOKS
+    )
+    return known and not hooked and not any(map(has_own_forward, modules))
 
 
 class ReplayedLoss:
     """The loss of a traceable objective. Its results last only until the next call."""
 
-    def __init__(self, objective: Objective, parameters: list[nn.Parameter]) -> None:
-        self._objective, self._parameters = objective, parameters
+    def __init__(self, objective: Objective, net: Network, undoing: Undoing) -> None:
+        self._objective, self._net, self._undoing = objective, net, undoing
         self._case: object = None
         self._tapes_left = _MOST_TAPES
         self._tape: _Tape | None = None
         self._trusted = False
 
-    def __call__(self, batch: Batch, eager: Differentiate, undoing: Undoing) -> Tensor:
+    def __call__(self, batch: Batch, eager: Differentiate) -> Tensor:
         envs = self._objective.uses_envs and batch.env_ids.shape
         if (case := (batch.y.shape, envs, self._objective.divisor(batch.step))) != self._case:
             self._case, self._tape, self._trusted = case, None, False
             self._tapes_left -= 1
             if self._tapes_left >= 0 and _is_small(batch):
-                with undoing():
-                    self._tape = _Tape(batch, eager, self._objective, self._parameters)
+                with self._undoing():
+                    self._tape = _Tape(batch, eager, self._objective, self._parameters())
                 self._clear()
         elif self._tape and self._trusted:
             return self._tape(batch)
         elif self._tape and self._tape.calls:
-            with undoing():
-                replayed = self._results(self._tape(batch))
-            self._clear()
-            loss = eager(batch)
-            self._trusted = _same(replayed, self._results(loss))
-            self._tape = self._tape if self._trusted else None
-            return loss
+            return self._try_out(self._tape, batch, eager)
         return eager(batch)
 
+    def _try_out(self, tape: "_Tape", batch: Batch, eager: Differentiate) -> Tensor:
+        """Take the step eagerly, and keep the tape if it gives the same on this other batch."""
+        replayed = []
+        with self._undoing(), suppress(RuntimeError):
+            replayed = self._results(tape(batch))
+        self._clear()
+        loss = eager(batch)
+        self._trusted = _same(replayed, self._results(loss))
+        self._tape = tape if self._trusted else None
+        return loss
+
     def _results(self, loss: Tensor) -> list[Any]:
-        return [loss, *self._objective.logged.values(), *(p.grad for p in self._parameters)]
+        grads, buffers = (p.grad for p in self._parameters()), map(torch.clone, self._net.buffers())
+        return [loss, *self._objective.logged.values(), *grads, *buffers]
+
+    def _parameters(self) -> list[nn.Parameter]:
+        return [*self._net.parameters(), *self._objective.parameters()]
 
     def _clear(self) -> None:
-        for parameter in self._parameters:
+        for parameter in self._parameters():
             parameter.grad = None
 
 

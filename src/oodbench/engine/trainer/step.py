@@ -1,7 +1,7 @@
 """One update: loss, gradients, schedule and optimizer, with no wait for the device."""
 
 import copy
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -60,7 +60,7 @@ class Stepper:
         self._replayed: ReplayedLoss | None = None
         on_cpu = not (hardware.is_gpu or self._compiling)
         if on_cpu and self._is_one_graph() and suits(net, objective, optimizer, total):
-            self._replayed = ReplayedLoss(objective, self.optimizing.parameters)
+            self._replayed = ReplayedLoss(objective, net, partial(self._rewinder.at_start, net))
 
     def __call__(self, batch: Batch) -> Tensor:
         """Update the network, and return the objective's value before the update."""
@@ -180,9 +180,7 @@ class Stepper:
     def _differentiate(self, batch: Batch) -> Tensor:
         if self._replayed:
             loss = self._replayed(
-                batch,
-                lambda own: self._accumulate(self.objective(self.net, own), batch),
-                self._undoing,
+                batch, lambda own: self._accumulate(self.objective(self.net, own), batch)
             )
         else:
             loss = self._accumulate_loss(batch, self._compiling)
@@ -228,9 +226,6 @@ class Stepper:
         once = not (self._train.micro_batch or self.optimizing.plugin.needs_closure)
         return once and self._is_loss and self.objective.traceable
 
-    def _undoing(self) -> AbstractContextManager[None]:
-        return self._rewinder.at_start(self.net)
-
     def _compiled_agrees(self, batch: Batch) -> bool:
         """Hold compiled code against eager code, on each shape of batch and under each penalty."""
         case = len(batch), len(batch.env_ids), batch.step >= (self.objective.penalty_from or 0)
@@ -239,7 +234,7 @@ class Stepper:
     def _dry_run(self, batch: Batch, compiling: bool) -> list[Tensor]:
         """Return the loss and every gradient, and change nothing."""
         self.optimizing.clear()
-        with self._undoing():
+        with self._rewinder.at_start(self.net):
             loss = self._accumulate_loss(batch, compiling).clone()
         grads = [
             torch.zeros_like(p) if p.grad is None else p.grad.clone()
