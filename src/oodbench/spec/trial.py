@@ -50,7 +50,7 @@ class TrialSpec:
     @classmethod
     def from_params(cls, params: Mapping[str, Any], **others: Any) -> Self:
         """Read the form that the `params` column of `trials` holds."""
-        plugins = {kind: PluginSpec(kind, params[kind]) for kind in registry.KINDS}
+        plugins: dict[str, Any] = {kind: PluginSpec(kind, params[kind]) for kind in registry.KINDS}
         return cls(**plugins, train=Train(**params["train"]), **others)
 
     @property
