@@ -42,11 +42,11 @@ def copy_weights(ours, theirs):
             target.load_state_dict(source.state_dict())
 
 
-def compare(dataset, held_out, model, method, rows, steps, data):
+def compare(dataset, held_out, model, method, rows, steps, data, hardware):
     from domainbed import algorithms, hparams_registry
 
     work = workload_of(dataset, model, data, [held_out])
-    task, domains, hardware = work.task, work.train.env_count, Hardware.choose("fp32")
+    task, domains = work.task, work.train.env_count
     peer_name = {"pacs": "PACS", "colored-mnist": "ColoredMNIST"}[dataset]
     hparams = hparams_registry.default_hparams(method.upper(), peer_name)
     hparams |= {"resnet50_augmix": False, "freeze_bn": True, "irm_penalty_anneal_iters": steps // 2}
@@ -93,7 +93,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--domainbed", type=Path, required=True, metavar="CHECKOUT")
     parser.add_argument("--data", type=Path, help="real datasets; without it they are generated")
+    parser.add_argument("--precision", default="auto", help="oodbench's; DomainBed's is fp32")
     options = parser.parse_args()
+    hardware = Hardware.choose(options.precision, heavy=True)
     sys.path.insert(0, str(options.domainbed))
     tune_process()
     torch.backends.cudnn.allow_tf32 = False
@@ -102,4 +104,4 @@ if __name__ == "__main__":
             os.environ |= {"TORCH_HOME": scratch, "OODBENCH_CACHE": f"{scratch}/cache"}
             samples.WRITERS[sample][1](share, Path(scratch), options.data)
             arch = {"arch": f"{scratch}/resnet50"} if model is RESNET else {}
-            compare(dataset, held_out, model | arch, *training, Path(scratch))
+            compare(dataset, held_out, model | arch, *training, Path(scratch), hardware)
