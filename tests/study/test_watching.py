@@ -6,6 +6,7 @@ import pytest
 from harness import run_spec, with_toys, write_spec
 from reports.studies import build, cli, trial
 
+from oodbench.data.progress import progress, progress_made
 from oodbench.store import query
 from oodbench.util.stalls import watched
 
@@ -70,3 +71,11 @@ def test_work_that_shows_life_is_not_called_silent(monkeypatch, capsys):
         time.sleep(0.1)
 
     assert not capsys.readouterr().err
+
+
+def test_a_moving_progress_bar_is_a_sign_of_life():
+    with progress(None, "Computing features", "rows", 10) as bar:
+        before = progress_made()
+        bar.update(3)
+
+        assert progress_made() == before + 3

@@ -70,6 +70,21 @@ class Predicted:
         vars(result).update({name: values[positions] for name, values in self._known().items()})
         return result
 
+    def split(self, parts: Sequence[Rows]) -> list[Self]:
+        """Undo `join`, having computed for all rows at once what needs only their targets."""
+        names = [
+            "predictions",
+            "losses",
+            "confidence",
+            *["probabilities"] * bool(self.task.classes),
+        ]
+        whole, start, results = {name: getattr(self, name) for name in names}, 0, []
+        for rows in parts:
+            span = slice(start, start := start + len(rows))
+            results.append(replace(self, outputs=self.outputs[span], rows=rows))
+            vars(results[-1]).update({name: values[span] for name, values in whole.items()})
+        return results
+
     @classmethod
     def join(cls, parts: Sequence[Self], rows: Rows) -> Self:
         """Return the parts one after another, which is `rows`."""

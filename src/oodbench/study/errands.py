@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from oodbench.cluster.pool import WorkerUnfitError
+from oodbench.data.progress import progress_made
 from oodbench.engine.worker.trial import Job, hardware_for, run_trial
 from oodbench.plugin import registry
 from oodbench.plugin.versions import editable, edits
@@ -32,13 +33,13 @@ def run_and_deliver(
         )
     journal = Journal(job.folder)
 
-    def written() -> int | None:
+    def sign_of_life() -> tuple[float, int]:
         with suppress(OSError):
-            return journal.path.stat().st_size
-        return None
+            return progress_made(), journal.path.stat().st_size
+        return progress_made(), 0
 
     for _ in range(_ATTEMPTS):
-        with watched(name, written):
+        with watched(name, sign_of_life):
             result = run_trial(job, on_write)
         if delivery := journal.deliver(result):
             return delivery

@@ -98,13 +98,12 @@ class Evaluator:
         values = sum(len(split.rows) for split in splits) * self.task.outputs
         if net.context_rows or not self._small_rows or values > _BLOCK_VALUES:
             return {split.name: self._predicted(net, split.rows) for split in splits}
-        outputs = {}
+        outputs: dict[str, Predicted] = {}
         for _, alike in groupby(splits, lambda split: (split.role, id(split.rows.inputs))):
             parts = {split.name: split.rows for split in alike}
             joined = Rows.concat([replace(rows, columns={}) for rows in parts.values()])
-            found = self._predict(net, joined).split([len(rows) for rows in parts.values()])
-            for (name, rows), part in zip(parts.items(), found, strict=True):
-                outputs[name] = Predicted(self.task, part, rows)
+            found = Predicted(self.task, self._predict(net, joined), joined)
+            outputs |= zip(parts, found.split(list(parts.values())), strict=True)
         return outputs
 
     def _predicted(self, net: Network, rows: Rows) -> Predicted:
