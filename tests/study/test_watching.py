@@ -47,10 +47,10 @@ def test_tensorboard_gets_curves_and_loss_terms_and_the_test_only_on_request(tmp
 def test_a_plugin_that_hangs_is_named_with_its_line(tmp_path, monkeypatch, capsys):
     def hang(self, run, data):
         heard = ""
-        while "silent" not in heard:
+        while "in hang" not in heard:
             time.sleep(0.01)
             heard += capsys.readouterr().err
-        said.append(heard)
+        said.extend(line for line in heard.splitlines() if "in hang" in line)
         raise ValueError
 
     said = []

@@ -72,12 +72,8 @@ class Predicted:
 
     def split(self, parts: Sequence[Rows]) -> list[Self]:
         """Undo `join`, having computed for all rows at once what needs only their targets."""
-        names = [
-            "predictions",
-            "losses",
-            "confidence",
-            *["probabilities"] * bool(self.task.classes),
-        ]
+        names = ["predictions", "losses", "confidence"]
+        names += ["probabilities"] if self.task.classes else []
         whole, start, results = {name: getattr(self, name) for name in names}, 0, []
         for rows in parts:
             span = slice(start, start := start + len(rows))
