@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oodbench.data.batch import Batch
-from oodbench.data.inputs import send
+from oodbench.data.inputs import is_built_in, send
 from oodbench.data.rows import Rows
 from oodbench.plugin.protocol import Train
 
@@ -87,21 +87,20 @@ class Sampler:
         inputs, size = self.rows.inputs, self.train.batch_size
         if inputs.slow or inputs.augments or self._needs.unlabeled is not None or size == "full":
             return False
-        return size * inputs.row_size <= _SMALL_BATCH
+        return is_built_in(inputs) and size * inputs.row_size <= _SMALL_BATCH
 
     def _in_blocks(self, steps: range, device: torch.device) -> Iterator[Batch]:
-        """Fetch many small batches at once. A step's place in its block never changes, as the
-        alignment of memory can decide a product's last bit."""
+        """Fetch many small batches at once."""
         rows, inputs = self.rows, self.rows.inputs
-        for first in range(steps.start - steps.start % _BLOCK, steps.stop, _BLOCK):
+        for first in steps[::_BLOCK]:
             block = range(first, min(first + _BLOCK, steps.stop))
             picks = np.stack([self.draw(step) for step in block])
             every, size = picks.ravel(), picks.shape[1]
             xs = inputs.finish(inputs.load(rows.index[every], None), device).split(size)
             ys = send(rows.targets[every], device).split(size)
             for step, picked, x, y in zip(block, picks, xs, ys, strict=True):
-                if step >= steps.start:
-                    yield self._batch(step, picked, [x], y, None)
+                # A view cannot be changed in place, and its alignment decides a product's last bit.
+                yield self._batch(step, picked, [x.clone()], y.clone(), None)
 
     def _draw_balanced(self, step: int, size: int) -> NDArray:
         # Two rows an environment are the fewest that give a covariance or IRM's two halves.

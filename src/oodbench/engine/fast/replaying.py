@@ -8,13 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from oodbench.api import Batch, Network, Objective, Optimizer
-from oodbench.engine.fast.placement import has_convolutions, has_own_forward
+from oodbench.engine.fast.known import is_known
+from oodbench.engine.fast.placement import has_convolutions
 from oodbench.engine.fast.tape import Recorder
 
 _MOST_WEIGHTS, _MOST_VALUES, _MOST_ROWS = 2**19, 2**19, 1024
 _FEWEST_STEPS, _MOST_TAPES = 50, 3
-_KNOWN = ("torch.nn.", "oodbench.api.", "oodbench.builtin.", "oodbench.engine.")
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 Differentiate = Callable[[Batch], Tensor]
 """Fills in the parameters' gradients, and returns the loss."""
@@ -25,15 +24,8 @@ Undoing = Callable[[], AbstractContextManager[None]]
 def suits(net: Network, objective: Objective, optimizer: Optimizer, steps: int) -> bool:
     """Tell whether overhead matters, and all code is known to keep no state that a tape misses."""
     small = sum(p.numel() for p in net.parameters()) <= _MOST_WEIGHTS and not has_convolutions(net)
-    if not small or steps < _FEWEST_STEPS:
-        return False
-    modules = [*net.modules(), *objective.modules()]
-    code = [objective.task, getattr(objective, "method", objective), optimizer, *modules]
-    known = all(type(part).__module__.startswith(_KNOWN) for part in code)
-    hooked = any(
-        getattr(one, kind, None) for one in (*modules, *net.parameters()) for kind in _HOOKS
-    )
-    return known and not hooked and not any(map(has_own_forward, modules))
+    code = net, objective, objective.task, getattr(objective, "method", objective), optimizer
+    return small and steps >= _FEWEST_STEPS and is_known(*code)
 
 
 class ReplayedLoss:
@@ -48,7 +40,8 @@ class ReplayedLoss:
 
     def __call__(self, batch: Batch, eager: Differentiate) -> Tensor:
         envs = self._objective.uses_envs and batch.env_ids.shape
-        if (case := (batch.y.shape, envs, self._objective.divisor(batch.step))) != self._case:
+        shapes = getattr(batch.x, "shape", None), batch.y.shape, envs
+        if (case := (shapes, self._objective.divisor(batch.step))) != self._case:
             self._case, self._tape, self._trusted = case, None, False
             self._tapes_left -= 1
             if self._tapes_left >= 0 and _is_small(batch):

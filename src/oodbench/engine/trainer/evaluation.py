@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 from oodbench.api import Metrics, Network, Predicted, Rows, Split
 from oodbench.api.scoring import LOSS
+from oodbench.data.inputs import is_built_in
 from oodbench.data.sampling import ahead
+from oodbench.engine.fast.known import is_known
 from oodbench.engine.fast.placement import has_convolutions, place
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.scoring import Outputs, Pool, Reading, Scoring
@@ -96,7 +98,7 @@ class Evaluator:
     def _of_splits(self, net: Network, splits: Sequence[Split]) -> Outputs:
         """Small splits of one role share their passes, as a table may have a thousand domains."""
         values = sum(len(split.rows) for split in splits) * self.task.outputs
-        if net.context_rows or not self._small_rows or values > _BLOCK_VALUES:
+        if not (self._small_rows and values <= _BLOCK_VALUES and self._is_by_row(net, splits)):
             return {split.name: self._predicted(net, split.rows) for split in splits}
         outputs: dict[str, Predicted] = {}
         for _, alike in groupby(splits, lambda split: (split.role, id(split.rows.inputs))):
@@ -105,6 +107,13 @@ class Evaluator:
             found = Predicted(self.task, self._predict(net, joined), joined)
             outputs |= zip(parts, found.split(list(parts.values())), strict=True)
         return outputs
+
+    def _is_by_row(self, net: Network, splits: Sequence[Split]) -> bool:
+        """Tell whether a row's result is sure not to depend on the others in its pass."""
+        norms = (m for m in net.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+        adapts = net.context_rows or any(norm.running_mean is None for norm in norms)
+        plain = all(is_built_in(split.rows.inputs) for split in splits)
+        return plain and not adapts and is_known(net, self.task)
 
     def _predicted(self, net: Network, rows: Rows) -> Predicted:
         if self.task.reads_outputs or net.context_rows:
