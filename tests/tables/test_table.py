@@ -293,6 +293,17 @@ def test_image_paths_start_from_the_tables_folder_and_name_the_rows(tmp_path):
     assert selected(study).ood_score == 1
 
 
+@pytest.mark.parametrize("inputs", ["x", None])
+def test_numbered_files_are_images_and_not_numbers_with_a_unit(tmp_path, inputs):
+    for number in range(30):
+        Image.new("RGB", (4, 4), (number, 0, 0)).save(tmp_path / f"{number}.png")
+    lines = [f"{number}.png,{number % 2},{'abc'[number % 3]}" for number in range(30)]
+
+    dataset = table(tmp_path, "\n".join(["x,y,site", *lines]), inputs=inputs)
+
+    assert dataset.task().modality == "image"
+
+
 def test_a_missing_image_is_named_and_its_path_is_never_taken_for_text(tmp_path):
     dataset = photographs(tmp_path)
     (tmp_path / "photos" / "0.PNG").unlink()

@@ -141,12 +141,12 @@ def guess_kind(sheets: Sheets, name: str, table: TableSettings) -> Kind:
         levels = cells.nunique() <= _FEW and len(strays) >= 5
         codes = strays[strays.str.match("[A-Za-z].*\\d")].nunique() >= 5
         return "category" if levels or codes else "number"
-    if _unit(cells):
-        return "number"
     # A file of another type is then refused, and its name never taken for a text to learn from.
     is_file = os.path.isfile(table.image_root() / cells.iloc[0])  # noqa: PTH113 (any text must do)
     if is_file or cells.str.lower().str.endswith(ALL_EXTENSIONS).mean() > 0.5:
         return "image"
+    if _unit(cells):
+        return "number"
     return "text" if words(cells) >= 3 and cells.nunique() > len(cells) / 2 > 5 else "category"
 
 
