@@ -144,3 +144,18 @@ def test_a_plugin_with_a_state_in_python_is_never_replayed(tmp_path, replays, ov
     run_with_plugins(tmp_path, override)
 
     assert not replays
+
+
+def test_a_table_with_categories_and_dates_is_replayed(tmp_path, monkeypatch, replays):
+    rows = (
+        f"{'ab'[n % 2]},{'pqr'[n % 3]},2020-{1 + n % 12:02}-{1 + n % 28:02},{n / 7},{n % 5 > 1}"
+        for n in range(200)
+    )
+    (tmp_path / "t.csv").write_text("\n".join(["site,kind,day,size,y", *rows]))
+    table = f"name='table', path='{tmp_path}/t.csv', target='y', domain='site', test='a'"
+    override = f"datasets=[{{ {table}, train={{ steps=50, batch_size=20 }} }}]"
+    taped = run_spec(tmp_path / "taped", SPEC, override)
+    assert len(replays) == 49
+    monkeypatch.setattr(replaying, "_FEWEST_STEPS", 10**9)
+
+    assert_same_results(taped, run_spec(tmp_path / "eager", SPEC, override))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oodbench.data.batch import Batch
-from oodbench.data.inputs import is_built_in, send
+from oodbench.data.inputs import send
 from oodbench.data.rows import Rows
 from oodbench.plugin.protocol import Train
 
@@ -22,7 +22,6 @@ U = TypeVar("U")
 
 _BALANCED, _EPOCH, _AUGMENT, _UNLABELED = range(4)  # streams of random numbers
 _REMEMBERED_ROWS, _REMEMBERED_STEPS = 256, 2**14
-_BLOCK, _SMALL_BATCH = 16, 2**14  # steps, and numbers
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,6 @@ class Sampler:
         if self.train.batch_size == "full" and not inputs.augments:
             whole = self._finish(self._load(0), device)
             return (replace(whole, step=step) for step in steps)
-        if steps and self._loads_in_blocks():
-            return self._in_blocks(steps, device)
         loaded = ahead(self._load, steps) if inputs.slow else map(self._load, steps)
         return (self._finish(parts, device) for parts in loaded)
 
@@ -82,25 +79,6 @@ class Sampler:
         if size == "full":
             return self._by_env if self.balanced else np.arange(len(self.rows))
         return self._draw_balanced(step, size) if self.balanced else self._draw_epoch(step, size)
-
-    def _loads_in_blocks(self) -> bool:
-        inputs, size = self.rows.inputs, self.train.batch_size
-        if inputs.slow or inputs.augments or self._needs.unlabeled is not None or size == "full":
-            return False
-        return is_built_in(inputs) and size * inputs.row_size <= _SMALL_BATCH
-
-    def _in_blocks(self, steps: range, device: torch.device) -> Iterator[Batch]:
-        """Fetch many small batches at once."""
-        rows, inputs = self.rows, self.rows.inputs
-        for first in steps[::_BLOCK]:
-            block = range(first, min(first + _BLOCK, steps.stop))
-            picks = np.stack([self.draw(step) for step in block])
-            every, size = picks.ravel(), picks.shape[1]
-            xs = inputs.finish(inputs.load(rows.index[every], None), device).split(size)
-            ys = send(rows.targets[every], device).split(size)
-            for step, picked, x, y in zip(block, picks, xs, ys, strict=True):
-                # A view cannot be changed in place, and its alignment decides a product's last bit.
-                yield self._batch(step, picked, [x.clone()], y.clone(), None)
 
     def _draw_balanced(self, step: int, size: int) -> NDArray:
         # Two rows an environment are the fewest that give a covariance or IRM's two halves.
@@ -133,25 +111,18 @@ class Sampler:
         return _Loaded(step, picked, views, target.inputs.load(index, rng))
 
     def _finish(self, loaded: _Loaded, device: torch.device) -> Batch:
-        views = [self.rows.inputs.finish(view, device) for view in loaded.views]
-        y, target = send(self.rows.targets[loaded.picked], device), self._needs.unlabeled
-        unlabeled = None if target is None else target.inputs.finish(loaded.unlabeled, device)
-        return self._batch(loaded.step, loaded.picked, views, y, unlabeled)
-
-    def _batch(
-        self, step: int, picked: NDArray, views: list[Any], y: Tensor, unlabeled: Any
-    ) -> Batch:
-        layout = self._lay_out(self._env[picked], y.device)
+        x, *others = (self.rows.inputs.finish(view, device) for view in loaded.views)
+        layout, target = self._lay_out(self._env[loaded.picked], device), self._needs.unlabeled
         return Batch(
-            views[0],
-            y,
+            x,
+            send(self.rows.targets[loaded.picked], device),
             layout.known["env"],
             layout.env_ids,
-            step,
-            tuple(views[1:]),
-            unlabeled,
+            loaded.step,
+            tuple(others),
+            None if target is None else target.inputs.finish(loaded.unlabeled, device),
             layout.spans,
-            (self.rows, picked),
+            (self.rows, loaded.picked),
             layout.known,
         )
 

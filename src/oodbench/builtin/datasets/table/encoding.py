@@ -78,12 +78,14 @@ class Encoder(nn.Module):
         if len(self.levels):
             columns, values, shares = self.levels.unbind(1)
             columns = columns.long()
-            flags = (x.masked_fill(x.isnan(), -math.inf)[:, columns] == values).to(x.dtype)
+            cells = x.masked_fill(x.isnan(), -math.inf).index_select(1, columns)
+            flags = (cells == values).to(x.dtype)
             met = torch.zeros_like(x).index_add(1, columns, flags)
-            parts.append(flags - shares * met[:, columns])
+            parts.append(flags - shares * met.index_select(1, columns))
         if len(self.waves):
             columns, radians, phases = self.waves.unbind(1)
-            parts.append((x[:, columns.long()] * radians + phases).sin().nan_to_num())
+            days = x.index_select(1, columns.long())
+            parts.append((days * radians + phases).sin().nan_to_num())
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
 
