@@ -158,6 +158,18 @@ def test_a_grid_over_an_optimizers_setting_makes_contenders(tmp_path):
     )
 
 
+def test_the_points_of_a_datasets_grid_are_not_further_repeats(tmp_path):
+    scores, trials = np.random.default_rng(1).normal(0.7, 0.02, (4, 2, 3)), []
+    for size, (sgd, adam) in enumerate(scores):
+        point = {"variant": f"dataset.size={size}", "grid": {"dataset.size": size}}
+        trials += runs("sgd", sgd, **point) + runs("adam", adam, **point)
+
+    gap = table(study(tmp_path, trials), "compare")[-1]
+
+    paired = stats.ttest_rel(*scores.mean(0)).confidence_interval()
+    assert (gap["low"], gap["high"]) == pytest.approx(tuple(paired))
+
+
 def test_a_family_is_the_member_that_validation_picks(tmp_path):
     trials = runs("sgd", [0.9] * 5, val=0.5) + runs("momentum", SGD) + runs("adam", ADAM)
     family = table(study(tmp_path, trials), "compare")[0]

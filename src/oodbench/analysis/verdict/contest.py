@@ -20,7 +20,8 @@ from oodbench.store.results import LABELS, SHARE
 
 FAMILIES = ("non-adaptive", "adaptive")
 MARGIN = 0.01  # of a share; of any other score, that share of its mean
-_TEST_SET = ["dataset", "test_domain", "data_point"]
+# The points of a grid over a dataset's own settings draw their rows and weights from one seed.
+_TEST_SET = ["dataset", "test_domain"]
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ class Contest:
     @cached_property
     def contexts(self) -> pd.DataFrame:
         """Each context's labels and `weight`. Datasets weigh alike, as do a dataset's domains."""
-        contexts = self.cells.drop_duplicates(LABELS)[[*LABELS, "data_point"]]
+        contexts = self.cells.drop_duplicates(LABELS)[LABELS]
         domains = contexts.groupby("dataset").test_domain.transform("nunique")
-        alike = contexts.groupby(["dataset", "test_domain"]).dataset.transform("size")
+        alike = contexts.groupby(_TEST_SET).dataset.transform("size")
         return contexts.assign(
             weight=1 / (domains * alike), test_set=contexts.groupby(_TEST_SET, sort=False).ngroup()
         )
