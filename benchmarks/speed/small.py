@@ -110,7 +110,7 @@ def main():
     add("tasks", nargs="*", metavar="TASK", help=", ".join(TASKS))
     add("--data", type=Path, default=os.environ.get("OODBENCH_DATA"), help="a folder with PACS")
     add("--seeds", type=int, default=6)
-    add("--workers", type=int, default=0)
+    add("--workers", type=int, default=0, help="their CPU time goes uncounted: add --by-wall")
     add("--by-wall", action="store_true", help="ratios of wall time, for a GPU or several workers")
     options = parser.parse_args()
     has_pacs = options.data and (options.data / "PACS").is_dir()

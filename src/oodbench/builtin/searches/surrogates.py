@@ -16,6 +16,7 @@ from smac.model.gaussian_process import GaussianProcess
 from smac.model.gaussian_process.kernels import HammingKernel, MaternKernel, WhiteKernel
 from smac.model.gaussian_process.priors import LogNormalPrior
 from smac.model.random_forest import RandomForest
+from threadpoolctl import ThreadpoolController
 
 from oodbench.api.search import Choices, Space
 
@@ -29,6 +30,9 @@ PESSIMISM = 1.0
 """Trials gather where scores are good, so elsewhere expect this many standard deviations worse."""
 REFIT = 1.5
 """The distances are fitted again when the results have grown by this factor."""
+
+# The matrices are tiny, and idle threads would spin on the workers' cores.
+_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 class Surrogate:
@@ -45,6 +49,7 @@ class Surrogate:
         self._improvement = EI()
         self._refit_at = 0.0
 
+    @_on_one_thread
     def fit(self, points: NDArray, costs: NDArray, results: int) -> None:
         """Learn from points [trials, settings], which are chosen among this many results."""
         inputs = self._inputs(points)
@@ -57,6 +62,7 @@ class Surrogate:
                 self._refit_at = REFIT * results
         self._improvement.update(self._model, eta=self._model.predict(inputs)[0].min())
 
+    @_on_one_thread
     def promise(self, points: NDArray) -> NDArray:
         """Return each point's expected improvement on the best trial."""
         return self._improvement._compute(self._inputs(points))[:, 0]
