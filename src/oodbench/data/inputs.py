@@ -161,13 +161,6 @@ class Array(Inputs):
         return x / 255 if x.dtype == torch.uint8 else x.float() if x.is_floating_point() else x
 
 
-def is_built_in(inputs: Inputs) -> bool:
-    """Tell whether no plugin's code makes its batches, which might pad or scale each as a whole."""
-    while type(inputs) is Subset:
-        inputs = inputs._whole
-    return type(inputs).__module__.startswith("oodbench.")
-
-
 def send(values: Tensor | NDArray, device: torch.device) -> Tensor:
     """Move values to the device with no wait for it, which takes page-locked memory."""
     tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values

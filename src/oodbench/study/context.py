@@ -39,19 +39,21 @@ class Context:
     """What `precision = "auto"` has come to mean, by cell id."""
 
     def job(self, trial: Trial) -> Job:
-        spec = trial.spec()
+        spec, lane = trial.spec(), trial.lane
+        auto = spec.train.precision == "auto"
+        settled = self.precisions.get(lane.cell.id) if auto else None
         return Job(
             spec,
             self.raw,
             trial_folder(self.folder, trial.id),
             stages_folder(self.folder, trial),
-            trial.lane.facts.fingerprint,
+            lane.facts.fingerprint,
             self.study.spec.save_every,
             self.study.plugins,
             trial.share,
             self.device,
-            self.precisions.get(trial.lane.cell.id) if spec.train.precision == "auto" else None,
-            trial.lane.facts.is_heavy(trial.lane.cell),
+            settled,
+            auto and not settled and lane.facts.is_heavy(lane.cell),
         )
 
     def patiently(self, action: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ import torch
 
 from oodbench.engine.hardware import tune_process
 from oodbench.engine.trainer.timing import Cost, Timing
+from oodbench.engine.worker.gpus import DeviceChoice
 from oodbench.engine.worker.trial import Job, hardware_for
 from oodbench.engine.workload import load_workload
 from oodbench.search import RandomSearch
@@ -141,17 +142,18 @@ def _measure_kinds(
             kinds[kind_of(lane.cell)].append(lane)
     costs = {}
     seen: dict[Path, float] = {}
+    device: DeviceChoice = "cuda" if machine.gpus else "cpu"
     with TemporaryDirectory() as scratch:
         for kind, members in kinds.items():
             lane = sorted(members, key=lambda member: member.facts.train_rows)[len(members) // 2]
             say(f"Measuring {lane.cell}")
-            probes = []
+            probes, heavy = [], lane.facts.is_heavy(lane.cell)
             for sample, spec in enumerate(_samples(lane)):
                 workload = load_workload(spec, raw)
                 stages = Path(scratch, lane.stage_group(sample))
                 stages.mkdir(exist_ok=True)
-                job = Job(spec, raw, stages, stages, "", heavy=lane.facts.is_heavy(lane.cell))
-                hardware = hardware_for(replace(job, device="cuda" if machine.gpus else "cpu"))
+                job = Job(spec, raw, stages, stages, "", device=device, heavy=heavy)
+                hardware = hardware_for(job)
                 probes.append(Timing(spec, workload, hardware, stages, seen).measure())
             costs[kind] = max(probes, key=lambda cost: cost.weight_bytes)
             costs[kind].seconds = fmean([cost.seconds for cost in probes])

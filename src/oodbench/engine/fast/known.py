@@ -4,7 +4,7 @@ from torch import nn
 
 from oodbench.engine.fast.placement import has_own_forward
 
-_KNOWN = ("torch.nn.", "oodbench.api.", "oodbench.builtin.", "oodbench.engine.")
+_KNOWN = ("torch.nn.", "oodbench.api.", "oodbench.builtin.", "oodbench.data.", "oodbench.engine.")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 

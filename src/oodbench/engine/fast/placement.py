@@ -51,10 +51,13 @@ def has_convolutions(net: nn.Module) -> bool:
     return any(isinstance(module, nn.Conv2d) for module in net.modules())
 
 
+def batch_norms(net: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [m for m in net.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+
+
 def live_batch_norms(net: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
     """Return the layers that now normalise by their batch's statistics."""
-    norms = (m for m in net.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
-    return [norm for norm in norms if norm.training]
+    return [norm for norm in batch_norms(net) if norm.training]
 
 
 def even_passes(rows: int, size: int, net: nn.Module) -> list[slice]:

@@ -18,7 +18,7 @@ _FEWEST_STEPS, _MOST_TAPES = 50, 3
 Differentiate = Callable[[Batch], Tensor]
 """Fills in the parameters' gradients, and returns the loss."""
 Undoing = Callable[[], AbstractContextManager[None]]
-"""Gives a block that leaves buffers and random state as they were."""
+"""Gives a block that leaves buffers and random state as they were, and no gradients."""
 
 
 def suits(net: Network, objective: Objective, optimizer: Optimizer, steps: int) -> bool:
@@ -31,8 +31,11 @@ def suits(net: Network, objective: Objective, optimizer: Optimizer, steps: int) 
 class ReplayedLoss:
     """The loss of a traceable objective. Its results last only until the next call."""
 
-    def __init__(self, objective: Objective, net: Network, undoing: Undoing) -> None:
+    def __init__(
+        self, objective: Objective, net: Network, parameters: list[nn.Parameter], undoing: Undoing
+    ) -> None:
         self._objective, self._net, self._undoing = objective, net, undoing
+        self._parameters = parameters
         self._case: object = None
         self._tapes_left = _MOST_TAPES
         self._tape: _Tape | None = None
@@ -46,8 +49,7 @@ class ReplayedLoss:
             self._tapes_left -= 1
             if self._tapes_left >= 0 and _is_small(batch):
                 with self._undoing():
-                    self._tape = _Tape(batch, eager, self._objective, self._parameters())
-                self._clear()
+                    self._tape = _Tape(batch, eager, self._objective, self._parameters)
         elif self._tape and self._trusted:
             return self._tape(batch)
         elif self._tape and self._tape.calls:
@@ -59,22 +61,14 @@ class ReplayedLoss:
         replayed = []
         with self._undoing(), suppress(RuntimeError):
             replayed = self._results(tape(batch))
-        self._clear()
         loss = eager(batch)
         self._trusted = _same(replayed, self._results(loss))
         self._tape = tape if self._trusted else None
         return loss
 
     def _results(self, loss: Tensor) -> list[Any]:
-        grads, buffers = (p.grad for p in self._parameters()), map(torch.clone, self._net.buffers())
+        grads, buffers = (p.grad for p in self._parameters), map(torch.clone, self._net.buffers())
         return [loss, *self._objective.logged.values(), *grads, *buffers]
-
-    def _parameters(self) -> list[nn.Parameter]:
-        return [*self._net.parameters(), *self._objective.parameters()]
-
-    def _clear(self) -> None:
-        for parameter in self._parameters():
-            parameter.grad = None
 
 
 class _Tape:

@@ -14,10 +14,9 @@ from torch import Tensor, nn
 
 from oodbench.api import Metrics, Network, Predicted, Rows, Split
 from oodbench.api.scoring import LOSS
-from oodbench.data.inputs import is_built_in
 from oodbench.data.sampling import ahead
 from oodbench.engine.fast.known import is_known
-from oodbench.engine.fast.placement import has_convolutions, place
+from oodbench.engine.fast.placement import batch_norms, has_convolutions, place
 from oodbench.engine.hardware import Hardware
 from oodbench.engine.trainer.scoring import Outputs, Pool, Reading, Scoring
 from oodbench.engine.workload import Workload
@@ -110,10 +109,8 @@ class Evaluator:
 
     def _is_by_row(self, net: Network, splits: Sequence[Split]) -> bool:
         """Tell whether a row's result is sure not to depend on the others in its pass."""
-        norms = (m for m in net.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
-        adapts = net.context_rows or any(norm.running_mean is None for norm in norms)
-        plain = all(is_built_in(split.rows.inputs) for split in splits)
-        return plain and not adapts and is_known(net, self.task)
+        adapts = net.context_rows or any(norm.running_mean is None for norm in batch_norms(net))
+        return not adapts and is_known(net, self.task, *(split.rows.inputs for split in splits))
 
     def _predicted(self, net: Network, rows: Rows) -> Predicted:
         if self.task.reads_outputs or net.context_rows:

@@ -1,7 +1,8 @@
 """One update: loss, gradients, schedule and optimizer, with no wait for the device."""
 
 import copy
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -60,7 +61,7 @@ class Stepper:
         self._replayed: ReplayedLoss | None = None
         on_cpu = not (hardware.is_gpu or self._compiling)
         if on_cpu and self._is_one_graph() and suits(net, objective, optimizer, total):
-            self._replayed = ReplayedLoss(objective, net, partial(self._rewinder.at_start, net))
+            self._replayed = ReplayedLoss(objective, net, self.optimizing.parameters, self._undoing)
 
     def __call__(self, batch: Batch) -> Tensor:
         """Update the network, and return the objective's value before the update."""
@@ -226,6 +227,14 @@ class Stepper:
         once = not (self._train.micro_batch or self.optimizing.plugin.needs_closure)
         return once and self._is_loss and self.objective.traceable
 
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
+        """Run a block from the update's start, and leave no trace of it, gradients included."""
+        self.optimizing.clear()
+        with self._rewinder.at_start(self.net):
+            yield
+        self.optimizing.clear()
+
     def _compiled_agrees(self, batch: Batch) -> bool:
         """Hold compiled code against eager code, on each shape of batch and under each penalty."""
         case = len(batch), len(batch.env_ids), batch.step >= (self.objective.penalty_from or 0)
@@ -233,14 +242,12 @@ class Stepper:
 
     def _dry_run(self, batch: Batch, compiling: bool) -> list[Tensor]:
         """Return the loss and every gradient, and change nothing."""
-        self.optimizing.clear()
-        with self._rewinder.at_start(self.net):
+        with self._undoing():
             loss = self._accumulate_loss(batch, compiling).clone()
-        grads = [
-            torch.zeros_like(p) if p.grad is None else p.grad.clone()
-            for p in self.optimizing.parameters
-        ]
-        self.optimizing.clear()
+            grads = [
+                torch.zeros_like(p) if p.grad is None else p.grad.clone()
+                for p in self.optimizing.parameters
+            ]
         return [loss, *self._scale.unscaled(grads)]
 
     def _shrink(self, rows: int) -> None:

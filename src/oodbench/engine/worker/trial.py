@@ -56,7 +56,7 @@ class Job:
     precision: str | None = None
     """What `precision = "auto"` has come to mean in this trial's cell."""
     heavy: bool = False
-    """Whether a step has enough arithmetic to gain from bf16 on a CPU."""
+    """Until that is settled: whether a step has enough arithmetic to gain from bf16 on a CPU."""
 
 
 def run_trial(job: Job, on_write: Callable[[], None] | None = None) -> TrialResult:
